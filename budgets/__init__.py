@@ -1,0 +1,1 @@
+"""Limits, presets, and the ledger that reserves and settles them."""

@@ -1,0 +1,1 @@
+"""Turns a task and a candidate into an outcome. It knows nothing of budgets, sessions or MCP."""

@@ -1,0 +1,122 @@
+"""Holds outputs to the reference on the host, and says where they differ."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from harness.buffers import Buffer, ValueSet
+from harness.device import Workload
+from harness.failure import Failure, Mismatch
+
+if TYPE_CHECKING:
+    from harness.dtypes import Array
+
+_CHUNK = 1 << 18  # Keeps the float64 temporaries in cache, whatever the buffer's size.
+
+
+def wrong_elements(buffer: Buffer, got: Array, want: Array) -> Array:
+    """A mask of the elements outside the buffer's tolerance."""
+    if not buffer.element.is_float:
+        if got.dtype == want.dtype == np.bool_:  # A byte that is neither 0 nor 1 is not a right answer.
+            return np.asarray(got.view(np.uint8) != want.view(np.uint8))
+        return np.asarray(got != want)
+    wrong = np.empty(got.size, bool)
+    flat_got, flat_want = got.reshape(-1), want.reshape(-1)
+    with np.errstate(all="ignore"):
+        for start in range(0, got.size, _CHUNK):
+            part = slice(start, start + _CHUNK)
+            g, w = flat_got[part].astype(np.float64), flat_want[part].astype(np.float64)
+            close = np.isfinite(w) & (np.abs(g - w) <= buffer.atol + buffer.rtol * np.abs(w))
+            wrong[part] = ~(close | (g == w) | (np.isnan(g) & np.isnan(w)))
+    return wrong.reshape(got.shape)
+
+
+def find_mismatch(buffer: Buffer, got: Array, want: Array, poison: Array | None = None) -> Mismatch | None:
+    """`poison` is what the buffer held before the run; an element that still holds it was never written."""
+    wrong = wrong_elements(buffer, got, want)
+    unwritten = np.zeros_like(wrong)
+    if poison is not None:
+        bits = f"u{got.itemsize}"
+        unwritten = wrong & (got.view(bits) == poison.view(bits))
+    count = int(wrong.sum())
+    if count <= buffer.max_mismatches:
+        return None
+    first = _first(wrong)
+    written = wrong & ~unwritten
+    with np.errstate(all="ignore"):
+        errors = np.abs(got[written].astype(np.float64) - want[written].astype(np.float64))
+    return Mismatch(
+        buffer=buffer.name,
+        count=count,
+        total=got.size,
+        first_index=first,
+        got="unwritten" if unwritten[first] else _show(got[first], buffer),
+        want=_show(want[first], buffer),
+        bounds=tuple(_extent(wrong, axis) for axis in range(wrong.ndim)),
+        unwritten=int(unwritten.sum()),
+        first_unwritten=_first(unwritten) if unwritten.any() else None,
+        max_error=f"{errors.max(initial=0):.3g}",
+    )
+
+
+def check_outputs(
+    workload: Workload, values: ValueSet, outputs: Mapping[str, Array], poison: Mapping[str, Array]
+) -> Failure | None:
+    """Compares every expected output. `poison` holds what each pure output was filled with."""
+    if not values.expected:
+        return None
+    if workload.canonicalize:
+        outputs = workload.canonicalize({name: array.copy() for name, array in outputs.items()})
+        poison = {}  # Elements may have moved.
+    found = [
+        (buffer, mismatch)
+        for buffer in workload.buffers
+        if buffer.is_written
+        and (
+            mismatch := find_mismatch(
+                buffer, outputs[buffer.name], values.expected[buffer.name], poison.get(buffer.name)
+            )
+        )
+    ]
+    if not found:
+        return None
+    return Failure(
+        status="wrong_result",
+        message=" ".join(_describe(buffer, mismatch) for buffer, mismatch in found),
+        mismatches=tuple(mismatch for _, mismatch in found),
+    )
+
+
+def _describe(buffer: Buffer, mismatch: Mismatch) -> str:
+    def element(index: tuple[int, ...]) -> str:
+        return f"{buffer.name}[{', '.join(map(str, index))}]"
+
+    text = (
+        f"{mismatch.count} of {mismatch.total} elements of {buffer.name} are wrong. "
+        f"First: {element(mismatch.first_index)} is {mismatch.got}, wanted {mismatch.want}."
+    )
+    if 1 < mismatch.count < mismatch.total:
+        text += f" All lie in {buffer.name}[{', '.join(f'{lo}..{hi}' for lo, hi in mismatch.bounds)}]."
+    if mismatch.first_unwritten is not None:
+        text += f" {mismatch.unwritten} were never written, from {element(mismatch.first_unwritten)}."
+    if buffer.element.is_float and mismatch.unwritten < mismatch.count:
+        text += f" Largest error {mismatch.max_error} (atol {buffer.atol:g}, rtol {buffer.rtol:g})."
+    return text
+
+
+def _first(mask: Array) -> tuple[int, ...]:
+    return tuple(int(i) for i in np.unravel_index(int(mask.argmax()), mask.shape))
+
+
+def _extent(mask: Array, axis: int) -> tuple[int, int]:
+    hits = np.flatnonzero(mask.any(axis=tuple(other for other in range(mask.ndim) if other != axis)))
+    return int(hits[0]), int(hits[-1])
+
+
+def _show(value: np.generic, buffer: Buffer) -> str:
+    if not buffer.element.is_float:
+        return str(value.item())
+    return f"{float(value.item()):.{17 if buffer.dtype == 'float64' else 8}g}"

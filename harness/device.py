@@ -1,0 +1,130 @@
+"""The interface that the GPU and the simulator share. Gates, timing and the audit see nothing else."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, Protocol
+
+from harness.artifact import Artifact
+from harness.buffers import Buffer, ValueSet
+from harness.failure import Failure
+from harness.frozen import Frozen
+from harness.plan import Dim3, Launch, Plan
+
+if TYPE_CHECKING:
+    from harness.dtypes import Array
+
+Timer = Literal["cupti", "events", "model"]
+Cache = Literal["cold", "warm"]
+
+Placement = Literal["open", "start", "end", "random"]
+"""Where a GPU puts each buffer within its mapping. `open` leaves slack on both sides and inputs writable,
+so that a stray write can be named afterwards; the others make inputs read-only, and `start` and `end`
+put that edge against unmapped memory. The simulator checks every access, so it has no use for this."""
+
+
+class DeviceInfo(Frozen):
+    kind: Literal["gpu", "sim"]
+    name: str
+    arch: str
+    """What to compile for, such as `sm_90a`."""
+    timer: Timer
+    timer_tick_ns: float
+    sm_count: int
+    memory_bytes: int
+    l2_bytes: int
+    max_threads_per_block: int = 1024
+    max_block: Dim3 = (1024, 1024, 64)
+    max_grid: Dim3 = (2**31 - 1, 65535, 65535)
+    max_threads_per_sm: int
+    max_blocks_per_sm: int
+    registers_per_sm: int
+    shared_bytes_per_sm: int
+    max_shared_bytes_per_block: int
+    reserved_shared_bytes_per_block: int
+    peak_bandwidth_gb_s: float
+    uuid: str | None = None
+    driver: str | None = None
+    notes: tuple[str, ...] = ()
+    """Anything weaker than usual, such as why CUPTI is not the timer."""
+
+
+class Counters(Frozen):
+    """What the simulator counted over all launches of one run."""
+
+    warp_instructions: int
+    global_requests: int
+    global_sectors: int
+    shared_requests: int
+    shared_wavefronts: int
+    """One for each request, plus one for each bank conflict."""
+    branches: int
+    divergent_branches: int
+    atomics: int
+    longest_thread_instructions: int
+    bottleneck: str
+    """The term of the model that set the time."""
+
+
+@dataclass(frozen=True)
+class Program:
+    artifact: Artifact
+    plan: Plan
+
+
+@dataclass(frozen=True)
+class Workload:
+    """What every trial of one case has in common."""
+
+    buffers: tuple[Buffer, ...]
+    cache: Cache = "cold"
+    timeout_s: float = 10.0
+    canonicalize: Callable[[dict[str, Array]], Mapping[str, Array]] | None = None
+    """Applied to a run's outputs before they are compared. Expected outputs have had it already."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One run of a program from a clean slate, and the check after it."""
+
+    program: Program
+    values: ValueSet
+    move_to: Placement | None = None
+    """Take new addresses first. None keeps those of the trial before."""
+    timed: bool = False
+    keep_globals: bool = False
+    """Leave the module's variables as the trial before left them."""
+    keep_outputs: bool = False
+
+
+@dataclass(frozen=True)
+class Run:
+    busy_s: float
+    """Wall time for which the program held the device. It is for budgets and ranks nothing."""
+    failure: Failure | None = None
+    duration_ns: float | None = None
+    """For a timed trial that passed: first start to last end."""
+    printed: str = ""
+    """The start of what the kernel wrote with `printf`."""
+    counters: Counters | None = None
+    outputs: Mapping[str, Array] = field(default_factory=dict)
+
+
+Pulse = Callable[[float], None]
+"""Tells the supervisor to expect the next sign of life within so many seconds."""
+
+
+class Device(Protocol):
+    info: DeviceInfo
+    lost: bool
+    """Set after a fault that only a new process recovers from."""
+
+    def run(self, workload: Workload, trials: Sequence[Trial], until: Callable[[Run], bool]) -> list[Run]:
+        """Runs the trials in order, and stops after one that fails or for which `until` is true."""
+
+    def blocks_per_sm(self, artifact: Artifact, launch: Launch) -> int:
+        """How many blocks of this launch one multiprocessor holds at once."""
+
+    def conditions(self) -> dict[str, int | str]:
+        """Clocks, throttling and other processes, for the record."""

@@ -1,0 +1,49 @@
+"""The element types that buffers and scalars can have."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class ElementType:
+    name: str
+    size: int
+    is_float: bool = False
+    poison_bits: int = 0
+    """Set in each element of a poisoned buffer, so that a float is huge or NaN and never near an answer."""
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        # Imported here because the server reads tasks without ever holding an array.
+        import ml_dtypes
+        import numpy as np
+
+        return np.dtype(getattr(ml_dtypes, self.name, self.name))
+
+    @property
+    def poison_word(self) -> int:
+        """`poison_bits` repeated to fill 64 bits."""
+        return sum(self.poison_bits << shift for shift in range(0, 64, 8 * self.size))
+
+
+ELEMENT_TYPES = {
+    element.name: element
+    for element in (
+        ElementType("bool", 1),
+        *(ElementType(f"{sign}int{8 * size}", size) for sign in ("", "u") for size in (1, 2, 4, 8)),
+        ElementType("float8_e4m3fn", 1, True, 0x78),
+        ElementType("float8_e5m2", 1, True, 0x78),
+        ElementType("float16", 2, True, 0x7800),
+        ElementType("bfloat16", 2, True, 0x7E00),
+        ElementType("float32", 4, True, 0x7E00_0000),
+        ElementType("float64", 8, True, 0x7FC0_0000_0000_0000),
+    )
+}
