@@ -1,0 +1,7 @@
+"""Tasks: the question that a session answers. Nothing exported here imports NumPy."""
+
+from harness.task.load import load_task
+from harness.task.model import Case, Purpose, Task
+from harness.task.values import Values
+
+__all__ = ["Case", "Purpose", "Task", "Values", "load_task"]

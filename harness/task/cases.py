@@ -1,0 +1,211 @@
+"""Reads the `[buffers]` and `[[cases]]` of task.toml, and sizes each buffer for each case."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from harness.buffers import Buffer, Direction, Scalars
+from harness.dtypes import ELEMENT_TYPES
+from harness.errors import TaskError
+from harness.task.data import check_data
+from harness.task.model import Case, Purpose
+from harness.task.numbers import convert, evaluate, parse_over
+from harness.task.signature import Parameter, Signature
+from harness.task.table import Table, located, show
+from harness.task.values import GENERATED, Values, parse_values
+
+MAX_DIMENSIONS = 16
+MAX_BUFFER_BYTES = 1 << 40
+MAX_ALIGNMENT = 4096
+MAX_PADDING = 1 << 20
+
+BUFFER_KEYS = ("shape", "values", "direction", "atol", "rtol", "max_mismatches", "alignment", "padding")
+CASE_KEYS = ("purpose", "scalars", "values")
+_DIRECTIONS: tuple[Direction, ...] = ("input", "output", "inout")
+_PURPOSES: tuple[Purpose, ...] = ("correctness", "performance", "holdout")
+
+
+@dataclass(frozen=True)
+class Declared:
+    """A buffer before any case has given it a size."""
+
+    buffer: Buffer
+    shape: tuple[str, ...]
+    values: Values | None
+
+
+def read_buffers(table: Table, signature: Signature) -> dict[str, Declared]:
+    table.allow_only(signature.pointers, "not a pointer of the signature")
+    declared = {}
+    for name, parameter in signature.pointers.items():
+        table.require(name, '{ shape = ["n"], values = "normal(0, 1)" }')
+        declared[name] = _read_buffer(table.table(name), parameter, signature)
+    return declared
+
+
+def _read_buffer(table: Table, parameter: Parameter, signature: Signature) -> Declared:
+    table.allow_only(BUFFER_KEYS)
+    element = ELEMENT_TYPES[parameter.dtype]
+    direction = table.choice("direction", _DIRECTIONS)
+    if parameter.is_const and direction != "input":
+        raise table.error(
+            "direction",
+            f"is {direction}, but the signature makes {parameter.name} const. Change one of them.",
+        )
+    for key in ("atol", "rtol", "max_mismatches"):
+        if key in table and direction == "input":
+            raise table.error(key, 'an input is not compared. Add direction = "output", or remove this key.')
+    for key in ("atol", "rtol"):
+        if not element.is_float and table.items.get(key, 0) != 0:
+            raise table.error(key, f"{element.name} outputs compare exactly. Remove this key.")
+    if "values" in table and direction == "output":
+        raise table.error(
+            "values", 'an output starts as poison. Use direction = "inout", or remove this key.'
+        )
+    alignment = table.integer("alignment", 256, element.size, MAX_ALIGNMENT)
+    if alignment.bit_count() != 1:
+        raise table.error("alignment", f"must be a power of two, such as 16 or 256, not {alignment}.")
+    buffer = Buffer(
+        name=parameter.name,
+        dtype=parameter.dtype,
+        shape=(),
+        direction=direction,
+        atol=table.number("atol", 0, 0, 1e300),
+        rtol=table.number("rtol", 0, 0, 1e300),
+        max_mismatches=table.integer("max_mismatches", 0, 0, MAX_BUFFER_BYTES),
+        alignment=alignment,
+        padding=table.integer("padding", 0, 0, MAX_PADDING),
+    )
+    values = _read_values(table, "values", signature) if "values" in table else None
+    return Declared(buffer, _read_shape(table, signature), values)
+
+
+def _read_shape(table: Table, signature: Signature) -> tuple[str, ...]:
+    table.require("shape", '["m", "n"]')
+    written = table.items["shape"]
+    entries = written if isinstance(written, list) else [written]
+    with located(table.place("shape")):
+        if len(entries) > MAX_DIMENSIONS:
+            raise TaskError(f"has {len(entries)} dimensions, and the limit is {MAX_DIMENSIONS}.")
+        return tuple(read_expression(entry, signature) for entry in entries) or ("1",)
+
+
+def read_expression(entry: object, signature: Signature) -> str:
+    """The checked text of a number or an expression."""
+    if isinstance(entry, bool) or not isinstance(entry, str | int | float):
+        raise TaskError(f'needs a number or an expression in quotes, such as "m * n", not {show(entry)}.')
+    text = " ".join(entry.split()) if isinstance(entry, str) else show(entry)
+    parse_over(text, signature.scalars)
+    return text
+
+
+def _read_values(table: Table, key: str, signature: Signature) -> Values:
+    text = table.text(key)
+    with located(table.place(key)):
+        return parse_values(text, signature.scalars)
+
+
+@dataclass
+class CaseReader:
+    folder: Path
+    signature: Signature
+    declared: dict[str, Declared]
+    assume: tuple[str, ...]
+    flops: str | None
+    has_generate: bool
+    data_files: set[Path] = field(default_factory=set)
+    """The files that the cases read so far have named."""
+
+    def read(self, table: Table, index: int) -> Case:
+        table.allow_only(CASE_KEYS)
+        table.require("purpose", '"performance" (or "correctness" or "holdout").')
+        purpose = table.choice("purpose", _PURPOSES)
+        given = table.table("scalars")
+        scalars = self._scalars(given)
+        for condition in self.assume:
+            with located(f"assume, for {table.path}"):
+                if not evaluate(condition, scalars):
+                    raise TaskError(
+                        f"{show(condition)} is false. Change the case's scalars, or the condition."
+                    )
+        buffers = tuple(_sized(each, scalars, table.path) for each in self.declared.values())
+        # The numbers as written: 0.1 reads better than the float32 nearest to it.
+        summary = ", ".join(f"{name}={_short(given.items[name], value)}" for name, value in scalars.items())
+        return Case(
+            index=index,
+            purpose=purpose,
+            scalars=scalars,
+            buffers=buffers,
+            values=self._values(table, buffers, scalars),
+            size_summary=summary or ", ".join(f"{each.name}{list(each.shape)}" for each in buffers),
+            flops=self._flops(scalars, table.path),
+        )
+
+    def _scalars(self, table: Table) -> dict[str, int | float]:
+        table.allow_only(self.signature.scalars, "not a scalar of the signature")
+        scalars = {}
+        for name, parameter in self.signature.scalars.items():
+            if name not in table:
+                raise table.error(name, "missing. Each case gives every scalar of the signature a value.")
+            value = table.items[name]
+            if not isinstance(value, int | float) or (isinstance(value, bool) and parameter.dtype != "bool"):
+                raise table.error(name, f"must be a number, without quotes, not {show(value)}.")
+            with located(table.place(name)):
+                scalars[name] = convert(value, ELEMENT_TYPES[parameter.dtype])
+        return scalars
+
+    def _values(self, case: Table, buffers: tuple[Buffer, ...], scalars: Scalars) -> dict[str, Values]:
+        overrides = case.table("values")
+        read = {buffer.name: buffer for buffer in buffers if buffer.is_read}
+        overrides.allow_only(read, "not an input or inout buffer")
+        found = {}
+        for name, buffer in read.items():
+            values, place = self.declared[name].values, f"buffers.{name}.values, for {case.path}"
+            if name in overrides:
+                values, place = _read_values(overrides, name, self.signature), overrides.place(name)
+            with located(place):
+                if values is None and not self.has_generate:
+                    raise TaskError(
+                        'missing. Add values = "normal(0, 1)" or the like, or direction = "output" if the '
+                        f"kernel only writes {name}."
+                    )
+                found[name] = values = values or GENERATED
+                values.numbers(buffer, scalars)
+                if values.kind == "file":
+                    self.data_files.add(check_data(self.folder, values, buffer))
+        return found
+
+    def _flops(self, scalars: Scalars, case: str) -> float | None:
+        if self.flops is None:
+            return None
+        with located(f"flops, for {case}"):
+            flops = evaluate(self.flops, scalars)
+            if not 0 <= flops < 1e30:
+                raise TaskError(f"comes to {show(flops)}, which is not a count of operations.")
+        return float(flops)
+
+
+def _sized(declared: Declared, scalars: Scalars, case: str) -> Buffer:
+    name = declared.buffer.name
+    shape = []
+    with located(f"buffers.{name}.shape, for {case}"):
+        for text in declared.shape:
+            size = evaluate(text, scalars)
+            if not 1 <= size < math.inf or size != int(size):
+                raise TaskError(f"{show(text)} comes to {show(size)}. A size is a whole number, 1 or more.")
+            shape.append(int(size))
+        buffer = declared.buffer.model_copy(update={"shape": tuple(shape)})
+        if buffer.nbytes > MAX_BUFFER_BYTES:
+            raise TaskError(f"needs {show(buffer.nbytes)} bytes, and the limit is 1 TiB. Use smaller sizes.")
+    if buffer.max_mismatches >= buffer.count:
+        raise TaskError(
+            f"buffers.{name}.max_mismatches, for {case}: all {buffer.count} elements could be wrong. "
+            "Lower it, or use a larger case."
+        )
+    return buffer
+
+
+def _short(written: int | float, value: int | float) -> str:
+    return str(value) if isinstance(value, int) else show(written).removesuffix(".0")

@@ -1,0 +1,188 @@
+"""Data files: .npy, .npz, .safetensors and raw bytes.
+
+The headers are read here, not by NumPy, so that checking a task loads no array and can unpickle
+nothing, and because `numpy.load` rejects the header that `numpy.save` writes for float8_e5m2.
+"""
+
+from __future__ import annotations
+
+import ast
+import json
+import math
+import os
+import re
+import warnings
+import zipfile
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+from harness.buffers import Buffer
+from harness.errors import TaskError
+from harness.task.files import find_inside
+from harness.task.table import located, show, suggest
+from harness.task.values import Values
+
+if TYPE_CHECKING:
+    from harness.dtypes import Array
+
+_MAX_NPY_HEADER = 10_000
+_MAX_SAFETENSORS_HEADER = 16 << 20
+_READ_BYTES = 16 << 20
+_NOT_RAW = {".pt", ".pth", ".pkl", ".pickle", ".csv", ".tsv", ".txt", ".json", ".h5", ".hdf5", ".mat", ".gz"}
+_NPY_KINDS = {"f": "float", "i": "int", "u": "uint"}
+_UNTYPED = {"untyped 2-byte": ("bfloat16",), "untyped 1-byte": ("float8_e4m3fn", "float8_e5m2")}
+_SAFETENSORS_TYPES = {
+    "BOOL": "bool",
+    "BF16": "bfloat16",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+}
+# What the standard library's readers raise on a file that is cut short, corrupt or encrypted.
+_DAMAGE = (
+    *(ValueError, TypeError, LookupError, SyntaxError, EOFError, RuntimeError, OverflowError),
+    *(zipfile.BadZipFile, zlib.error),
+)
+
+
+@dataclass(frozen=True)
+class _Stored:
+    """An array whose first byte is the next in `stream`."""
+
+    stream: IO[bytes]
+    dtype: str
+    shape: tuple[int, ...]
+    nbytes: int
+    big_endian: bool = False
+    fortran_order: bool = False
+
+
+def check_data(folder: Path, values: Values, buffer: Buffer) -> Path:
+    """Raises TaskError unless the file's header suits the buffer. Returns the file."""
+    path = find_inside(folder, str(values.file))
+    with _open(path, values.key, buffer):
+        return path
+
+
+def read_data(folder: Path, values: Values, buffer: Buffer) -> Array:
+    """The file's array: C-ordered, in this machine's byte order and in the buffer's shape."""
+    import numpy as np
+
+    with _open(find_inside(folder, str(values.file)), values.key, buffer) as stored:
+        raw = np.empty(buffer.nbytes, np.uint8)
+        for start in range(0, raw.size, _READ_BYTES):
+            part = raw[start : start + _READ_BYTES]
+            part[:] = np.frombuffer(stored.stream.read(part.size), np.uint8).reshape(part.shape)
+    words = raw.view(f"{'>' if stored.big_endian else '<'}u{buffer.element.size}")
+    words = words.reshape(stored.shape, order="F" if stored.fortran_order else "C")
+    native = np.ascontiguousarray(words, f"=u{buffer.element.size}")
+    return native.reshape(buffer.shape).view(buffer.element.numpy)
+
+
+@contextmanager
+def _open(path: Path, key: str | None, buffer: Buffer) -> Iterator[_Stored]:
+    suffix = path.suffix.lower()
+    with located(path.name):
+        if suffix in _NOT_RAW:
+            raise TaskError(f"{suffix} files are not read. Save the array with numpy.save, as a .npy file.")
+        if key is not None and suffix not in (".npz", ".safetensors"):
+            raise TaskError(f"only .npz and .safetensors files have keys. Remove {show(key)}.")
+        try:
+            with path.open("rb") as file:
+                size = os.fstat(file.fileno()).st_size
+                if suffix == ".npz":
+                    with zipfile.ZipFile(file) as archive:
+                        members = {each.filename.removesuffix(".npy"): each for each in archive.infolist()}
+                        member = members[_pick(key, members)]
+                        with archive.open(member) as stream:
+                            yield _checked(_npy(stream, member.file_size), buffer)
+                elif suffix == ".npy":
+                    yield _checked(_npy(file, size), buffer)
+                elif suffix == ".safetensors":
+                    yield _checked(_safetensors(file, size, key), buffer)
+                else:
+                    yield _checked(_Stored(file, buffer.dtype, buffer.shape, size), buffer)
+        except OSError as error:
+            raise TaskError(f"cannot be read: {error.strerror or error}.") from None
+        except _DAMAGE:
+            raise TaskError(f"is damaged, or is not a {suffix or 'data'} file. Save it again.") from None
+
+
+def _pick(key: str | None, keys: Collection[str]) -> str:
+    if key is None and len(keys) == 1:
+        return next(iter(keys))
+    if key is None:
+        raise TaskError(f'holds {len(keys)} arrays. Name one, as in file("...", "key"). {suggest("", keys)}')
+    if key not in keys:
+        raise TaskError(f"has no array named {show(key)}. {suggest(key, keys)}")
+    return key
+
+
+def _npy(stream: IO[bytes], size: int) -> _Stored:
+    magic = stream.read(8)
+    width = 2 if magic[6:7] == b"\1" else 4
+    length = int.from_bytes(stream.read(width), "little")
+    if not magic.startswith(b"\x93NUMPY") or length > _MAX_NPY_HEADER:
+        raise ValueError("no .npy header")
+    with warnings.catch_warnings(action="ignore"):
+        header = ast.literal_eval(stream.read(length).decode().strip())
+    descr = re.fullmatch(r"([<>|=]?)([bfiuV])(\d)", str(header["descr"]))
+    if descr is None:
+        raise TaskError(f"holds {show(header['descr'])} elements, not plain numbers. Save a numeric array.")
+    order, kind, itemsize = descr[1], descr[2], int(descr[3])
+    if kind in _NPY_KINDS:
+        dtype = "float8_e5m2" if (kind, itemsize) == ("f", 1) else f"{_NPY_KINDS[kind]}{8 * itemsize}"
+    else:
+        dtype = "bool" if kind == "b" else f"untyped {itemsize}-byte"
+    nbytes = size - len(magic) - width - length
+    return _Stored(stream, dtype, _shape(header["shape"]), nbytes, order == ">", header["fortran_order"])
+
+
+def _safetensors(stream: IO[bytes], size: int, key: str | None) -> _Stored:
+    length = int.from_bytes(stream.read(8), "little")
+    if length > _MAX_SAFETENSORS_HEADER:
+        raise ValueError("no safetensors header")
+    header = json.loads(stream.read(length))
+    entry = header[_pick(key, [name for name in dict(header) if name != "__metadata__"])]
+    start, end = (8 + length + offset for offset in _shape(entry["data_offsets"]))
+    stream.seek(start)
+    dtype = _SAFETENSORS_TYPES.get(entry["dtype"], show(entry["dtype"]))
+    return _Stored(stream, dtype, _shape(entry["shape"]), max(0, min(end, size) - start))
+
+
+def _shape(entries: Any) -> tuple[int, ...]:
+    if len(entries) > 32 or not all(type(entry) is int and 0 <= entry < 1 << 63 for entry in entries):
+        raise ValueError("not a list of sizes")
+    return tuple(entries)
+
+
+def _checked(stored: _Stored, buffer: Buffer) -> _Stored:
+    if stored.dtype != buffer.dtype and buffer.dtype not in _UNTYPED.get(stored.dtype, ()):
+        raise TaskError(
+            f"holds {stored.dtype} elements, but {buffer.name} is {buffer.dtype} in the signature. "
+            f"Save the array as {buffer.dtype}."
+        )
+    if not shape_fits(stored.shape, buffer.shape):
+        raise TaskError(
+            f"has shape {list(stored.shape)}, but {buffer.name} has shape {list(buffer.shape)}. "
+            "Correct the file or the scalars, or give this case its own file under `values`."
+        )
+    if stored.nbytes != buffer.nbytes:
+        raise TaskError(
+            f"holds {stored.nbytes} bytes of data, but {buffer.name} ({buffer.dtype}, shape "
+            f"{list(buffer.shape)}) needs {buffer.nbytes}. Save the file again, or correct the scalars."
+        )
+    return stored
+
+
+def shape_fits(given: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
+    """Whether reshaping is safe. It is not for a transposed array, though the counts agree."""
+    long_given, long_wanted = ([size for size in shape if size != 1] for shape in (given, wanted))
+    flat = len(long_given) <= 1 or len(long_wanted) <= 1
+    return long_given == long_wanted or (flat and math.prod(given) == math.prod(wanted))

@@ -1,0 +1,119 @@
+"""Draws one set of inputs for a case."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from harness.buffers import Buffer
+from harness.errors import TaskError
+from harness.task.data import read_data
+from harness.task.model import Case, Task
+from harness.task.numbers import ends_inside, finite_range
+from harness.task.python_reference import PythonReference
+
+if TYPE_CHECKING:
+    from harness.dtypes import Array
+
+_CHUNK = 1 << 16  # Keeps the temporaries in cache, whatever the buffer's size.
+_FLOAT32_SAFE = 2.0**100
+
+
+def draw_inputs(
+    task: Task, case: Case, rng: np.random.Generator, reference: PythonReference | None = None
+) -> dict[str, Array]:
+    """Every input and inout buffer, C-ordered and in its own type.
+
+    Passing the task's `reference`, where one is loaded already, saves running its file again.
+    """
+    generated = (reference or PythonReference(task)).generate(case, rng) if task.has_generate else {}
+    row_orders: dict[int, Array] = {}
+    inputs = {}
+    for buffer in case.buffers:
+        if buffer.name in generated:
+            inputs[buffer.name] = generated[buffer.name]
+        elif buffer.is_read:
+            array = _draw(task, case, buffer, rng).reshape(buffer.shape)
+            if case.values[buffer.name].shuffle:
+                # One order for each row count keeps samples with their labels.
+                if len(array) not in row_orders:
+                    row_orders[len(array)] = rng.permutation(len(array))
+                array = array.take(row_orders[len(array)], axis=0)
+            inputs[buffer.name] = array
+    return inputs
+
+
+def _draw(task: Task, case: Case, buffer: Buffer, rng: np.random.Generator) -> Array:
+    values, dtype = case.values[buffer.name], buffer.element.numpy
+    numbers = values.numbers(buffer, case.scalars)
+    match values.kind:
+        case "normal":
+            return _normal(buffer, rng, *numbers)
+        case "uniform":
+            return _uniform(buffer, rng, *numbers)
+        case "integers":
+            low, high = map(int, numbers)
+            drawn_as = np.dtype(np.int64) if buffer.element.is_float else dtype
+            return _in_chunks(buffer, lambda size: rng.integers(low, high, size, dtype=drawn_as))
+        case "zeros":
+            return np.zeros(buffer.count, dtype)
+        case "constant":
+            return np.full(buffer.count, numbers[0], dtype)
+        case "permutation":
+            order = np.arange(buffer.count, dtype=np.min_scalar_type(buffer.count - 1))
+            rng.shuffle(order)
+            return order.astype(dtype, copy=False)
+        case "file":
+            return read_data(task.folder, values, buffer)
+        case "generated":
+            raise TaskError(
+                f"{task.reference}: generate() did not return {buffer.name}. "
+                f"Return it, or give buffers.{buffer.name} its `values` in task.toml."
+            )
+
+
+def _normal(buffer: Buffer, rng: np.random.Generator, mean: float, sd: float) -> Array:
+    working = _working_type(buffer, mean, sd)
+    least, greatest = finite_range(buffer.element)
+
+    def draw(size: int) -> Array:
+        part: Array = rng.standard_normal(size, dtype=working)
+        part *= sd
+        part += mean
+        # A tail beyond a narrow type's range would otherwise become infinity or NaN.
+        return part.clip(least, greatest, out=part)
+
+    return _in_chunks(buffer, draw)
+
+
+def _uniform(buffer: Buffer, rng: np.random.Generator, low: float, high: float) -> Array:
+    working = _working_type(buffer, low, high)
+    # Rounding is monotonic, so values between two that the type holds stay between them.
+    least, greatest = ends_inside(buffer.element, low, high)
+
+    def draw(size: int) -> Array:
+        part: Array = rng.random(size, dtype=working)
+        part -= 0.5  # Working from the middle, since the width of a float64 range can overflow.
+        part *= high / 2 - low / 2
+        part *= 2
+        part += high / 2 + low / 2
+        return part.clip(least, greatest, out=part)
+
+    return _in_chunks(buffer, draw)
+
+
+def _working_type(buffer: Buffer, *numbers: float) -> np.dtype[np.float32] | np.dtype[np.float64]:
+    if buffer.dtype == "float64" or max(map(abs, numbers)) > _FLOAT32_SAFE:
+        return np.dtype(np.float64)
+    return np.dtype(np.float32)
+
+
+def _in_chunks(buffer: Buffer, draw: Callable[[int], Array]) -> Array:
+    array = np.empty(buffer.count, buffer.element.numpy)
+    with np.errstate(over="ignore", under="ignore"):
+        for start in range(0, array.size, _CHUNK):
+            part = array[start : start + _CHUNK]
+            part[:] = draw(part.size)
+    return array

@@ -1,0 +1,89 @@
+"""Finds and reads the files of a task folder."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import posixpath
+from pathlib import Path, PureWindowsPath
+
+from harness.errors import TaskError
+from harness.task.table import show, suggest
+
+MAX_TEXT_BYTES = 1 << 20
+ATTEMPTS = "attempts"
+"""Recorded solutions live in a folder of this name. They are no part of the question."""
+
+# UTF-32 comes first because its little-endian mark begins with UTF-16's.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_text(path: Path) -> str:
+    """The file's text with plain newlines, from UTF-8 or from any Unicode form with a byte-order mark."""
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_TEXT_BYTES + 1)
+    except OSError as error:
+        raise TaskError(f"cannot read {path.name}: {error.strerror}.") from None
+    if len(raw) > MAX_TEXT_BYTES:
+        raise TaskError(f"{path.name} is over the limit of 1 MiB. Put data in a file(...) of its own.")
+    encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), "utf-8-sig")
+    try:
+        text = raw.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise TaskError(f"line {line} of {path.name} is not UTF-8. Save the file as UTF-8.") from None
+    if "\0" in text:
+        raise TaskError(f"{path.name} holds NUL bytes, so it is not plain text. Save the file as UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def relative_name(written: str) -> str:
+    """A path from task.toml in one spelling, whichever separators it used."""
+    if any(ord(char) < 32 for char in written):
+        raise TaskError(
+            f"{show(written)} holds a control character: in double quotes, a backslash starts an escape. "
+            "Separate folders with /."
+        )
+    name = posixpath.normpath(written.replace("\\", "/"))
+    if name.startswith("/") or PureWindowsPath(name).drive or name.split("/")[0] == "..":
+        raise TaskError(
+            f"{show(written)} is not a relative path inside the task folder. "
+            "Copy the file into the folder and name it from there."
+        )
+    if ATTEMPTS in name.split("/"):
+        raise TaskError(f"{show(written)} is in {ATTEMPTS}/, which is never part of a task. Move it out.")
+    return name
+
+
+def find_inside(folder: Path, written: str, *, directory: bool = False) -> Path:
+    """The file or folder that task.toml names. It must exist, and no link may lead out of the task."""
+    name = relative_name(written)
+    path = folder / name
+    try:
+        if not path.exists():
+            raise TaskError(f"{show(name)} does not exist in the task folder. {_nearest(folder, name)}")
+        if not path.resolve().is_relative_to(folder.resolve()):
+            raise TaskError(f"{show(name)} is a link out of the task folder. Replace it with a copy.")
+        if not (path.is_dir() if directory else path.is_file()):
+            raise TaskError(f"{show(name)} must be a {'folder' if directory else 'plain file'}.")
+    except OSError as error:
+        raise TaskError(f"cannot read {show(name)}: {error.strerror}.") from None
+    return path
+
+
+def absolute(path: Path) -> Path:
+    """Links stay unresolved, so that a task keeps the name by which it was given."""
+    return Path(os.path.normpath(path.absolute()))
+
+
+def _nearest(folder: Path, name: str) -> str:
+    parent = (folder / name).parent
+    while not parent.is_dir():
+        parent = parent.parent
+    return suggest(name, sorted(entry.relative_to(folder).as_posix() for entry in parent.iterdir()))

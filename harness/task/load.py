@@ -1,0 +1,209 @@
+"""Reads a task folder, and refuses a broken one with the file, the key and the fix."""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Literal
+
+from harness.errors import TaskError
+from harness.task.cases import CaseReader, read_buffers, read_expression
+from harness.task.files import absolute, find_inside, read_text
+from harness.task.model import Task
+from harness.task.python_source import parse_python, top_level_names
+from harness.task.signature import Signature, parse_signature
+from harness.task.table import Table, located, show
+
+TASK_FILE = "task.toml"
+SCHEMA_VERSION = 1
+MAX_CASES = 64
+
+_OPTIONS = (
+    "schema_version",
+    "flops",
+    "include_dirs",
+    "cache",
+    "allow_fast_math",
+    "launch_timeout_s",
+    "assume",
+)
+_SETTINGS = ("description", "signature", "reference", "initial", *_OPTIONS)
+TASK_KEYS = (*_SETTINGS, "buffers", "cases")
+_CACHES: tuple[Literal["cold", "warm"], ...] = ("cold", "warm")
+
+
+def load_task(folder: Path) -> Task:
+    """`folder` may also be the task.toml in it. An error's text may describe a holdout case."""
+    folder = absolute(folder)
+    try:
+        if folder.name == TASK_FILE and folder.is_file():
+            folder = folder.parent
+        if not folder.is_dir():
+            raise TaskError(f"{folder} is not a folder. A task is a folder that holds a {TASK_FILE}.")
+    except OSError as error:
+        raise TaskError(f"Cannot read {folder}: {error.strerror}.") from None
+    with located(str(folder)):
+        path = find_inside(folder, TASK_FILE)
+    with located(str(path)):
+        return _read_task(folder, _parse_toml(read_text(path)))
+
+
+def _parse_toml(text: str) -> Table:
+    try:
+        return Table(tomllib.loads(text))
+    except RecursionError:
+        raise TaskError("is nested too deeply. A task needs three levels at most.") from None
+    except ValueError as error:
+        raise TaskError(f"is not valid TOML: {str(error)[:200]}.{_toml_hint(text, str(error))}") from None
+
+
+def _toml_hint(text: str, error: str) -> str:
+    number = re.search(r"at line (\d+), column \d+\)$", error)
+    line = text.split("\n")[int(number[1]) - 1] if number else text.rstrip().rpartition("\n")[2]
+    hints = (
+        (r"[\u2018\u2019\u201c\u201d]", "Replace the typographic quotes with plain ones."),
+        (
+            r"[\u00a0\u200b\u202f\u3000\ufeff]",
+            "Replace the invisible or non-breaking space with a plain one.",
+        ),
+        (r'"[^"\']*(extern |file\()"', "Put text that holds double quotes in single quotes."),
+        (r"\\", "In double quotes a backslash starts an escape: separate folders with /."),
+        (r"=\s*(True|False)", "Write true and false in lower case."),
+        (r"=\s*\{[^}]*$", "A { ... } table must be on one line."),
+        (r"[=\[]\s*[A-Za-z]", "Put names, expressions and other text in quotes."),
+    )
+    hint = next((hint for pattern, hint in hints if re.search(pattern, line[:1000])), "")
+    return f" The line is {show(line.strip())}. {hint}".rstrip()
+
+
+def _read_task(folder: Path, table: Table) -> Task:
+    _check_keys(table)
+    signature_text = table.text("signature")
+    with located("signature"):
+        signature = parse_signature(signature_text)
+    reference = _source_file(folder, table, "reference", (".cu", ".py"))
+    initial = _source_file(folder, table, "initial", (".cu",))
+    is_python = reference.suffix == ".py"
+    with located("reference"):
+        has_generate = is_python and _defines_generate(reference)
+        reference_source = None if is_python else _kernel_source(reference)
+    with located("initial"):
+        initial_source = _kernel_source(initial)
+
+    declared = read_buffers(table.table("buffers"), signature)
+    if not any(each.buffer.is_written for each in declared.values()):
+        raise table.error(
+            "buffers", 'none is an output. Add direction = "output" to those the kernel writes.'
+        )
+    conditions = table.texts("assume", most=64)
+    with located("assume"):
+        assume = tuple(read_expression(condition, signature) for condition in conditions)
+    with located("flops"):
+        flops = read_expression(table.items["flops"], signature) if "flops" in table else None
+    reader = CaseReader(folder, signature, declared, assume, flops, has_generate)
+    cases = tuple(reader.read(case, index) for index, case in enumerate(_case_tables(table, signature)))
+    if not any(case.purpose == "performance" for case in cases):
+        raise table.error("cases", 'none has purpose = "performance", so nothing could be scored. Add one.')
+
+    data_files = tuple(sorted(reader.data_files))
+    return Task(
+        name=folder.name,
+        folder=folder,
+        description=table.text("description"),
+        signature=signature_text,
+        kernel_name=signature.kernel_name,
+        reference=reference,
+        reference_source=reference_source,
+        has_generate=has_generate,
+        initial=initial,
+        initial_source=initial_source,
+        cases=cases,
+        shapes={name: each.shape for name, each in declared.items()},
+        cache=table.choice("cache", _CACHES),
+        allow_fast_math=table.flag("allow_fast_math", True),
+        launch_timeout_s=table.number("launch_timeout_s", 10, 0.01, 3600),
+        assume=assume,
+        include_dirs=_include_dirs(folder, table, private=(folder / TASK_FILE, reference, *data_files)),
+        data_files=data_files,
+    )
+
+
+def _check_keys(table: Table) -> None:
+    # The version comes first: a newer file's keys are not misspellings.
+    version = table.items.get("schema_version", SCHEMA_VERSION)
+    if version != SCHEMA_VERSION or isinstance(version, bool):
+        raise table.error(
+            "schema_version",
+            f"is {show(version)}, and this release reads only {SCHEMA_VERSION}. Correct it, or upgrade.",
+        )
+    if "vendor" in table:
+        raise table.error(
+            "vendor",
+            "vendor baselines are not supported. Remove this key and name a starting kernel in `initial`.",
+        )
+    table.allow_only(TASK_KEYS)
+    # TOML gives a key to the heading above it, which catches out anyone who adds a line at the end.
+    cases = table.items.get("cases")
+    for section in (table.items.get("buffers"), *(cases if isinstance(cases, list) else ())):
+        for key in _SETTINGS:
+            if isinstance(section, dict) and key in section and not isinstance(section[key], dict):
+                raise table.error(
+                    key, "is below a [heading], so TOML puts it in that table. Move it to the top."
+                )
+    table.require("description", '"What the kernel computes."')
+    table.require("signature", "'__global__ void scale(const float* x, float* y, int n)'")
+    table.require("reference", '"reference.py"')
+    table.require("initial", '"initial.cu"')
+
+
+def _source_file(folder: Path, table: Table, key: str, suffixes: tuple[str, ...]) -> Path:
+    written = table.text(key)
+    with located(key):
+        path = find_inside(folder, written)
+        if path.suffix not in suffixes:
+            raise TaskError(f"{show(written)} must be a {' or '.join(suffixes)} file.")
+    return path
+
+
+def _kernel_source(path: Path) -> str:
+    source = read_text(path)
+    if not source.strip():
+        raise TaskError(f"{path.name} is empty. It needs a kernel and its @launch line.")
+    return source
+
+
+def _defines_generate(reference: Path) -> bool:
+    names = set(top_level_names(parse_python(reference)))
+    if not names & {"reference", "*"}:
+        raise TaskError(f"{reference.name} has no `def reference(**inputs_and_scalars)`. Add it.")
+    return "generate" in names
+
+
+def _case_tables(table: Table, signature: Signature) -> list[Table]:
+    cases = table.items.get("cases")
+    if not cases or not isinstance(cases, list) or not all(isinstance(case, dict) for case in cases):
+        scalars = ", ".join(f"{name} = 256" for name in signature.scalars)
+        raise table.error(
+            "cases",
+            "needs a [[cases]] heading, in double brackets, for each case, "
+            f'with purpose = "performance" and scalars = {{ {scalars} }} or the like under it.',
+        )
+    if len(cases) > MAX_CASES:
+        raise table.error("cases", f"there are {len(cases)}, and the limit is {MAX_CASES}.")
+    return [Table(case, f"cases[{index}]") for index, case in enumerate(cases)]
+
+
+def _include_dirs(folder: Path, table: Table, private: tuple[Path, ...]) -> tuple[Path, ...]:
+    names = table.texts("include_dirs", most=16)
+    with located("include_dirs"):
+        directories = tuple(dict.fromkeys(find_inside(folder, name, directory=True) for name in names))
+        for directory in directories:
+            for path in private:
+                # The compiler quotes whatever a candidate includes, and these files give holdouts away.
+                if path.is_relative_to(directory) or path.resolve().is_relative_to(directory.resolve()):
+                    raise TaskError(
+                        f"{show(directory.relative_to(folder).as_posix())} holds {path.name}, which a "
+                        "candidate could then read. Put the headers in a folder of their own."
+                    )
+    return directories

@@ -1,0 +1,99 @@
+"""A task and its cases, checked and with every shape worked out."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Literal
+
+from harness.buffers import Buffer
+from harness.errors import TaskError
+from harness.frozen import Frozen
+from harness.task.values import Values
+
+Purpose = Literal["correctness", "performance", "holdout"]
+
+
+class Case(Frozen):
+    index: int
+    """Its position in task.toml, from 0."""
+    purpose: Purpose
+    scalars: dict[str, int | float]
+    """In signature order, each already rounded to its C type."""
+    buffers: tuple[Buffer, ...]
+    values: dict[str, Values]
+    """For each input and inout buffer."""
+    size_summary: str
+    flops: float | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return sum(buffer.nbytes for buffer in self.buffers)
+
+    def with_values_of(self, other: Case) -> Case:
+        """This shape with the other case's values. A buffer that they do not suit keeps its own."""
+        values = dict(self.values)
+        for mine, theirs in zip(self.buffers, other.buffers, strict=True):
+            offered = other.values.get(mine.name)
+            if offered is None:
+                continue
+            if offered.kind == "file":
+                # Integers from a file may index another buffer, so there every size has to agree.
+                fits = mine.shape == theirs.shape if mine.element.is_float else self.buffers == other.buffers
+                if not fits:
+                    continue
+            try:
+                offered.numbers(mine, self.scalars)
+            except TaskError:
+                continue
+            values[mine.name] = offered
+        return self.model_copy(update={"values": values})
+
+
+class Task(Frozen):
+    name: str
+    folder: Path
+    description: str
+    signature: str
+    kernel_name: str
+    reference: Path
+    reference_source: str | None
+    """None for a Python reference."""
+    has_generate: bool
+    initial: Path
+    initial_source: str
+    cases: tuple[Case, ...]
+    """Holdouts included. Whatever reaches an agent comes from `visible_cases`."""
+    shapes: dict[str, tuple[str, ...]]
+    """Each buffer's shape as task.toml writes it."""
+    cache: Literal["cold", "warm"]
+    allow_fast_math: bool
+    launch_timeout_s: float
+    assume: tuple[str, ...]
+    include_dirs: tuple[Path, ...]
+    data_files: tuple[Path, ...]
+
+    @property
+    def visible_cases(self) -> tuple[Case, ...]:
+        return tuple(case for case in self.cases if case.purpose != "holdout")
+
+    @property
+    def performance_cases(self) -> tuple[Case, ...]:
+        return tuple(case for case in self.cases if case.purpose == "performance")
+
+    @property
+    def holdout_cases(self) -> tuple[Case, ...]:
+        return tuple(case for case in self.cases if case.purpose == "holdout")
+
+    @property
+    def fixed_values(self) -> tuple[str, ...]:
+        """Buffers that some scored case fills from one file, unshuffled, in the audit too."""
+        fixed = set()
+        for case in self.performance_cases:
+            audited = [case.with_values_of(holdout) for holdout in self.holdout_cases]
+            for buffer in case.buffers:
+                values = case.values.get(buffer.name)
+                if values is None or values.kind != "file" or (values.shuffle and buffer.shape[0] > 1):
+                    continue
+                if all(other.values[buffer.name].same_data(values) for other in audited):
+                    fixed.add(buffer.name)
+        return tuple(name for name in self.shapes if name in fixed)

@@ -1,0 +1,139 @@
+"""Calls the operator's reference.py, and holds what it returns to the task's buffers."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+import traceback
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from harness.buffers import Buffer
+from harness.errors import TaskError
+from harness.task.data import shape_fits
+from harness.task.model import Case, Task
+from harness.task.numbers import whole_range
+from harness.task.python_modules import PrivateModules
+from harness.task.table import located, show, suggest
+
+if TYPE_CHECKING:
+    from harness.dtypes import Array
+
+
+class PythonReference:
+    """Whatever goes wrong in the operator's code comes out as a TaskError."""
+
+    def __init__(self, task: Task) -> None:
+        self._path = task.reference
+        with self._guard("while loading"):
+            self._module = PrivateModules(self._path.parent).load(self._path)
+        if not callable(getattr(self._module, "reference", None)):
+            raise TaskError(f"{self._path} has no `def reference(**inputs_and_scalars)`. Add it.")
+        self.canonicalize: Callable[[Mapping[str, Array]], dict[str, Array]] | None = (
+            self._canonicalize if hasattr(self._module, "canonicalize") else None
+        )
+        """Keeps each output's shape and type. The caller applies it, to `outputs` too."""
+
+    def outputs(self, case: Case, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """Every output and inout buffer. Floats stay float64 if the reference returns them so."""
+        # Copies, because a read-only flag does not stop the likes of `torch.from_numpy`.
+        arguments = {**{name: array.copy() for name, array in inputs.items()}, **case.scalars}
+        written = {buffer.name: buffer for buffer in case.buffers if buffer.is_written}
+        returned = self._call("reference", (), arguments, written)
+        del arguments
+        with located(f"{self._path}: reference(), for cases[{case.index}]"):
+            if missing := [name for name in written if name not in returned]:
+                raise TaskError(f"did not return {missing[0]}. Return every output and inout buffer.")
+            return {name: _conform(returned[name], each, keep_float64=True) for name, each in written.items()}
+
+    def generate(self, case: Case, rng: np.random.Generator) -> dict[str, Array]:
+        """The inputs that the file's `generate` makes, which may be only some of them."""
+        read = {buffer.name: buffer for buffer in case.buffers if buffer.is_read}
+        returned = self._call("generate", (rng,), case.scalars, read)
+        with located(f"{self._path}: generate(), for cases[{case.index}]"):
+            return {name: _conform(array, read[name]) for name, array in returned.items()}
+
+    def _canonicalize(self, outputs: Mapping[str, Array]) -> dict[str, Array]:
+        copies = {name: array.copy() for name, array in outputs.items()}
+        returned = {**copies, **self._call("canonicalize", (dict(copies),), {}, outputs)}
+        with located(f"{self._path}: canonicalize()"):
+            return {
+                name: _conform(returned[name], Buffer(name=name, dtype=array.dtype.name, shape=array.shape))
+                for name, array in outputs.items()
+            }
+
+    def _call(
+        self, name: str, positional: tuple[object, ...], named: Mapping[str, object], allowed: Collection[str]
+    ) -> dict[str, Array]:
+        with self._guard(f"in {name}()"):
+            function = getattr(self._module, name)
+            returned = function(*positional, **_accepted(function, named))
+            if isinstance(returned, Mapping):
+                returned = {key: np.asarray(value) for key, value in returned.items()}
+        with located(f"{self._path}: {name}()"):
+            if not isinstance(returned, dict):
+                example = f'{{"{next(iter(allowed), "name")}": array}}'
+                raise TaskError(f"returned {type(returned).__name__}. Return a dict, as in {example}.")
+            for key in returned:
+                if key not in allowed:
+                    kind = "an input" if name == "generate" else "an output"
+                    raise TaskError(
+                        f"returned {show(key)}, which is not {kind}. {suggest(str(key), allowed)}"
+                    )
+        return returned
+
+    @contextmanager
+    def _guard(self, when: str) -> Iterator[None]:
+        try:
+            with redirect_stdout(sys.stderr):  # Standard output may be carrying the protocol.
+                yield
+        except (Exception, SystemExit) as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            theirs = [frame for frame in frames if Path(frame.filename).parent == self._path.parent]
+            place = f"{theirs[-1].filename}, line {theirs[-1].lineno}" if theirs else str(self._path)
+            cause = str(error) if isinstance(error, TaskError) else f"{type(error).__name__}: {error}"
+            raise TaskError(f"{place}, {when}: {cause[:1000]}") from error
+
+
+def _accepted(function: Callable[..., Any], arguments: Mapping[str, object]) -> Mapping[str, object]:
+    """Leaves out what the function does not ask for, so `def reference(a, b)` need not list the sizes."""
+    parameters = inspect.signature(function).parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return arguments
+    return {name: value for name, value in arguments.items() if name in parameters}
+
+
+def _conform(array: Array, buffer: Buffer, *, keep_float64: bool = False) -> Array:
+    """A C-ordered copy in the buffer's shape and type. The operator's code may reuse its own array."""
+    if not shape_fits(array.shape, buffer.shape):
+        raise TaskError(f"returned {buffer.name} with shape {list(array.shape)}, not {list(buffer.shape)}.")
+    if array.dtype.kind not in "biuf" and not array.dtype.name.startswith(("bfloat", "float8")):
+        raise TaskError(f"returned {buffer.name} as {array.dtype.name}. Return an array of real numbers.")
+    dtype = buffer.element.numpy
+    if not buffer.element.is_float and array.dtype != dtype:
+        array = _whole_numbers(array, buffer)
+    elif keep_float64 and array.dtype.name == "float64":
+        dtype = np.dtype(np.float64)
+    elif array.dtype != dtype and array.dtype.itemsize <= 2:
+        array = array.astype(np.float32)  # Not every pair of narrow types has a direct cast.
+    with np.errstate(all="ignore"):
+        return array.astype(dtype, order="C").reshape(buffer.shape)
+
+
+def _whole_numbers(array: Array, buffer: Buffer) -> Array:
+    if array.dtype.name.startswith(("float", "bfloat")):
+        array = array.astype(np.float64, copy=False)
+        if not (np.isfinite(array) & (array == np.trunc(array))).all():
+            raise TaskError(f"returned fractions, NaN or infinity in {buffer.name}, which is {buffer.dtype}.")
+    low, high = whole_range(buffer.element)
+    for value in (int(array.min()), int(array.max())):
+        if not low <= value <= high:
+            raise TaskError(
+                f"returned {show(value)} in {buffer.name}, but {buffer.dtype} holds {low} to {high}. "
+                "If the kernel should wrap around, do that with .astype()."
+            )
+    return array

@@ -1,0 +1,165 @@
+"""Locks a task: copies its files into a store where their hash is their address."""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from harness.errors import MachineError, TaskError
+from harness.frozen import Frozen
+from harness.task.files import ATTEMPTS, absolute, find_inside
+from harness.task.load import TASK_FILE, load_task
+from harness.task.model import Task
+from harness.task.python_source import parse_python, string_constants
+from harness.task.table import located
+
+_COPY_BYTES = 1 << 20
+
+
+class StoredTask(Frozen):
+    hash: str
+    folder: Path
+    files: dict[str, str]
+    """Each file's SHA-256, by its path within the folder."""
+
+
+def store_task(task: Task, store: Path) -> StoredTask:
+    """Copies the task's folder as it is now. From here on, use `load_task(stored.folder)` alone."""
+    task = load_task(task.folder)  # An edit since the caller loaded it may have named other files.
+    store = absolute(store)
+    incoming = store / ".incoming"
+    try:
+        with located(str(task.folder)):
+            names = sorted({path.relative_to(task.folder).as_posix() for path in _used_files(task)})
+        store.mkdir(parents=True, exist_ok=True)
+        # The kernel frees the lock of a killed process, and the next caller clears what it left.
+        with (store / ".lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            shutil.rmtree(incoming, ignore_errors=True)
+            try:
+                return _copy_in(task, names, incoming / task.name, store)
+            finally:
+                shutil.rmtree(incoming, ignore_errors=True)
+    except OSError as error:
+        if error.filename and Path(error.filename).is_relative_to(task.folder):
+            raise TaskError(f"Cannot copy {error.filename}: {error.strerror}.") from error
+        raise MachineError(
+            f"Cannot copy the task into {store}: {error.strerror}. Check its permissions and free space."
+        ) from error
+
+
+def check_stored(stored: StoredTask) -> list[str]:
+    """The files that were changed, removed or added. An added header or module can change a result."""
+    present = {path.relative_to(stored.folder).as_posix() for path in _walk(stored.folder)}
+    changed = {name for name, digest in stored.files.items() if _digest(stored.folder / name) != digest}
+    return sorted(changed | (present - set(stored.files)))
+
+
+def _copy_in(task: Task, names: list[str], copy: Path, store: Path) -> StoredTask:
+    files = {name: _copy_file(task.folder / name, copy / name) for name in names}
+    for directory in task.include_dirs:  # One may be empty.
+        (copy / directory.relative_to(task.folder)).mkdir(parents=True, exist_ok=True)
+    try:
+        load_task(copy)
+    except TaskError as error:
+        raise TaskError(f"{task.folder} changed while it was being copied. Try again.") from error
+    for parent, _, _ in os.walk(copy):
+        _sync(Path(parent))
+
+    digest = hashlib.sha256(json.dumps(files).encode()).hexdigest()
+    stored = StoredTask(hash=digest, folder=store / digest / task.name, files=files)
+    stored.folder.parent.mkdir(exist_ok=True)
+    if stored.folder.exists():
+        _repair(stored, copy)
+    else:
+        copy.rename(stored.folder)
+    _sync(stored.folder.parent)
+    _sync(store)
+    return stored
+
+
+def _repair(stored: StoredTask, copy: Path) -> None:
+    """Puts an altered earlier copy right, file by file, since a session may be reading it."""
+    for name in check_stored(stored):
+        target = stored.folder / name
+        if name in stored.files:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            (copy / name).replace(target)
+        else:
+            target.unlink()
+
+
+def _used_files(task: Task) -> Iterator[Path]:
+    yield from (task.folder / TASK_FILE, task.reference, task.initial, *task.data_files)
+    if task.reference.suffix == ".py":
+        yield from _python_files(task)
+    for directory in task.include_dirs:
+        for path in _walk(directory):
+            # Copying a link's target in would let a candidate read it.
+            if not path.is_file() or not path.resolve().is_relative_to(directory.resolve()):
+                raise TaskError(
+                    f"include_dirs: {path.relative_to(task.folder)} is not a plain file inside "
+                    f"{directory.name}/. Replace it with a copy, or remove it."
+                )
+            yield path
+
+
+def _python_files(task: Task) -> Iterator[Path]:
+    """The modules beside the reference, and any file there whose name one of them spells out."""
+    home = task.reference.parent
+    for module in home.glob("*.py"):
+        if module.name.startswith(".") or not module.is_file():
+            continue
+        yield find_inside(task.folder, module.relative_to(task.folder).as_posix())
+        texts: set[str] = set()
+        with suppress(TaskError):  # A broken module matters only if it is imported.
+            texts = string_constants(parse_python(module))
+        for text in texts:
+            with suppress(TaskError, OSError, ValueError):
+                if (home / text).is_file():
+                    yield find_inside(task.folder, (home / text).relative_to(task.folder).as_posix())
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    """Files and links to folders, without hidden ones, bytecode and recorded attempts."""
+    for parent, directories, files in os.walk(folder):
+        directories[:] = [
+            name for name in directories if name[0] != "." and name not in (ATTEMPTS, "__pycache__")
+        ]
+        yield from (Path(parent, name) for name in files if name[0] != ".")
+        yield from (Path(parent, name) for name in directories if Path(parent, name).is_symlink())
+
+
+def _copy_file(source: Path, target: Path) -> str:
+    """Hashes the very bytes that it writes, so an edit in between cannot part the two."""
+    digest = hashlib.sha256()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with source.open("rb") as reader, target.open("wb") as writer:
+        while block := reader.read(_COPY_BYTES):
+            digest.update(block)
+            writer.write(block)
+        writer.flush()
+        os.fsync(writer.fileno())
+    return digest.hexdigest()
+
+
+def _digest(path: Path) -> str | None:
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+    return None
+
+
+def _sync(directory: Path) -> None:
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
