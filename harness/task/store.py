@@ -63,8 +63,7 @@ def check_stored(stored: StoredTask) -> list[str]:
 
 def _copy_in(task: Task, names: list[str], copy: Path, store: Path) -> StoredTask:
     files = {name: _copy_file(task.folder / name, copy / name) for name in names}
-    for directory in task.include_dirs:  # One may be empty.
-        (copy / directory.relative_to(task.folder)).mkdir(parents=True, exist_ok=True)
+    _make_include_dirs(task, copy)
     try:
         load_task(copy)
     except TaskError as error:
@@ -77,11 +76,18 @@ def _copy_in(task: Task, names: list[str], copy: Path, store: Path) -> StoredTas
     stored.folder.parent.mkdir(exist_ok=True)
     if stored.folder.exists():
         _repair(stored, copy)
+        _make_include_dirs(task, stored.folder)
     else:
         copy.rename(stored.folder)
     _sync(stored.folder.parent)
     _sync(store)
     return stored
+
+
+def _make_include_dirs(task: Task, copy: Path) -> None:
+    """An empty one has no file to bring it along, and the copy would not load without it."""
+    for directory in task.include_dirs:
+        (copy / directory.relative_to(task.folder)).mkdir(parents=True, exist_ok=True)
 
 
 def _repair(stored: StoredTask, copy: Path) -> None:
