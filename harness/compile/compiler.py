@@ -1,0 +1,225 @@
+"""Compiles a candidate to an artifact, in a confined child process."""
+
+import base64
+import hashlib
+import json
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from harness.artifact import SOURCE_NAME, Artifact, Compiled, Kernel
+from harness.compile import cache, diagnostics, include_check, ptx, sandbox
+from harness.compile.diagnostics import Finding
+from harness.compile.headers import EMPTY_HEADERS, PRELUDE, STAND_IN_DIR, digest_headers
+from harness.compile.nvrtc import SUCCESS, Output, run_nvrtc, supported_archs
+from harness.compile.options import is_fast_math
+from harness.compile.parameters import probe_expression, read_parameters
+from harness.compile.planner import count_mismatch
+from harness.compile.rule import Rule, read_rule
+from harness.compile.source import clean_source
+from harness.compile.toolchain import Toolchain, find_toolchain
+from harness.errors import MachineError
+
+MEMORY_LIMIT_BYTES = 4 << 30
+
+_FORMAT = 1
+"""Part of every key. Raise it when the same source would give another artifact, or be refused."""
+_HOUSEKEEPING = (
+    "--no-cache",  # NVRTC's own cache writes files, and starts the driver to find its folder.
+    "--no-source-include",
+    "--brief-diagnostics=true",
+    "--ptxas-options=-v",
+    f"--pre-include={PRELUDE}",
+)
+
+
+class Compiler:
+    """Forks for each compile, so it belongs in a process with one thread."""
+
+    def __init__(self, cache_dir: Path | None = None) -> None:
+        self._cache_dir = cache_dir
+        self._toolchain = find_toolchain("landlock" if sandbox.landlock_version() else "include_check")
+        self.toolchain = f"NVRTC {self._toolchain.nvrtc_version}"
+        self._archs = supported_archs()
+        self._header_dirs = [STAND_IN_DIR, *map(Path, self._toolchain.header_dirs)]
+        self._identity = [_FORMAT, self._warm_up(), digest_headers([STAND_IN_DIR]), [*EMPTY_HEADERS]]
+
+    def describe(self) -> Toolchain:
+        return self._toolchain
+
+    def compile(
+        self,
+        source: str,
+        *,
+        arch: str,
+        include_dirs: Sequence[Path] = (),
+        allow_fast_math: bool = True,
+        timeout_s: float = 60,
+    ) -> Compiled:
+        """The candidate's faults are results. Raises `SourceError`, `TaskError` or `MachineError`."""
+        source = clean_source(source)
+        rule = read_rule(source)
+        findings = _rule_findings(rule, allow_fast_math)
+        options = self._options(arch, rule)
+        include_dirs = [directory.resolve() for directory in include_dirs]
+        identity = [self._identity, source, options, digest_headers(include_dirs)]
+        key = hashlib.sha256(json.dumps(identity).encode()).hexdigest()
+        if not findings and self._cache_dir and (cached := cache.load(self._cache_dir, key)):
+            return cached
+
+        # A broken rule is compiled all the same, so that one reply has all that is wrong.
+        try:
+            output = self._run(source, options, rule, include_dirs, timeout_s)
+        except TimeoutError:
+            message = f"Compiling took over {timeout_s:g} s. Unroll less, or instantiate fewer templates."
+            return self._result("timeout", source, [*findings, Finding("error", message)])
+        except sandbox.ChildDied:
+            message = (
+                f"The compiler crashed, or needed over {MEMORY_LIMIT_BYTES >> 20} MiB of memory. "
+                "Use smaller arrays, fewer macro expansions, or less nesting and unrolling."
+            )
+            return self._result("compile_error", source, [*findings, Finding("error", message)])
+
+        log = output["log"]
+        name_lines = [item for item in rule.kernels.items() for _ in range(2)]
+        findings += diagnostics.read_log(log, source, name_lines, output["ptx"])
+        findings += [Finding("error", *refusal) for refusal in ptx.refused_features(output["ptx"])]
+        if output["status"] != SUCCESS and not _has_errors(findings):
+            findings.append(Finding("error", f"The compiler gave up ({output['status']}): {log.strip()}"))
+        kernels = {} if _has_errors(findings) else _read_kernels(rule, output, findings)
+        if _has_errors(findings):
+            return self._result("compile_error", source, findings, log)
+        cubin = base64.b64decode(output["cubin"])
+        artifact = Artifact(
+            key=key,
+            source=source,
+            arch=arch,
+            toolchain=self.toolchain,
+            options=options,
+            kernels=kernels,
+            has_globals=ptx.has_globals(cubin),
+            cubin=cubin,
+            ptx=output["ptx"],
+        )
+        compiled = self._result("ok", source, findings, log, artifact)
+        if self._cache_dir:
+            cache.store(self._cache_dir, key, compiled)
+        return compiled
+
+    def _warm_up(self) -> str:
+        """Loads all that NVRTC loads late, while files can still be opened. Returns its exact build."""
+        options = [f"--gpu-architecture=sm_{self._archs[0]}", *self._common_options([])]
+        output = run_nvrtc((STAND_IN_DIR.parent / "warm_up.cu").read_text(), options, [], EMPTY_HEADERS)
+        build = re.search(r"Cuda compilation tools, .*", output["ptx"])
+        if output["status"] != SUCCESS or not build:
+            raise MachineError(
+                f"{self.toolchain} ({self._toolchain.library}) cannot compile a trivial kernel: "
+                f"{output['log'][:300].strip() or output['status']}. Reinstall the nvidia-cuda-nvrtc package."
+            )
+        return build[0]
+
+    def _options(self, arch: str, rule: Rule) -> tuple[str, ...]:
+        match = re.fullmatch(r"sm_([0-9]{2,3})[af]?", arch)
+        if not match or int(match[1]) not in self._archs:
+            known = ", ".join(f"sm_{number}" for number in self._archs)
+            raise MachineError(f"{self.toolchain} cannot compile for {arch}. Use a device of: {known}.")
+        standard = [] if any(option.startswith("--std=") for option in rule.options) else ["--std=c++17"]
+        return (f"--gpu-architecture={arch}", "-lineinfo", *standard, *rule.options)
+
+    def _common_options(self, include_dirs: Sequence[Path]) -> list[str]:
+        return [*_HOUSEKEEPING, *(f"--include-path={path}" for path in (*self._header_dirs, *include_dirs))]
+
+    def _run(
+        self, source: str, options: Sequence[str], rule: Rule, include_dirs: Sequence[Path], timeout_s: float
+    ) -> Output:
+        names = [name for kernel in rule.kernels for name in (kernel, probe_expression(kernel))]
+        options = [*options, *self._common_options(include_dirs)]
+        readable = [*self._header_dirs, *include_dirs]
+        has_landlock = self._toolchain.confinement == "landlock"
+
+        def work() -> Output:
+            os.chdir(STAND_IN_DIR)  # So that no relative name means one of the user's files.
+            if not has_landlock and (line := include_check.first_unsafe_line(source)):
+                return _refusal(f"{SOURCE_NAME}({line}): error: {include_check.REFUSAL}")
+            output = run_nvrtc(source, options, names, EMPTY_HEADERS)
+            if output["status"] != SUCCESS and diagnostics.needs_only_constexpr_functions(
+                output["log"], source
+            ):
+                # Safe here alone: a host variable, which this would make device state, would be an error.
+                output = run_nvrtc(source, [*options, "-default-device"], names, EMPTY_HEADERS)
+            if not has_landlock and include_check.filter_log(output["log"], readable) is None:
+                return _refusal(f"error: {include_check.REFUSAL}")
+            return output
+
+        output: Output = sandbox.run_confined(
+            work,
+            readable=readable if has_landlock else None,
+            timeout_s=timeout_s,
+            memory_bytes=MEMORY_LIMIT_BYTES,
+        )
+        return output
+
+    def _result(
+        self,
+        status: Literal["ok", "compile_error", "timeout"],
+        source: str,
+        findings: Sequence[Finding],
+        log: str = "",
+        artifact: Artifact | None = None,
+    ) -> Compiled:
+        shown, omitted = diagnostics.first_few(findings, source)
+        for directory in sorted(map(str, self._header_dirs), key=len, reverse=True):
+            log = log.replace(f"{directory}/", "")
+        return Compiled(
+            status=status,
+            artifact=artifact,
+            diagnostics=shown,
+            omitted_diagnostics=omitted,
+            log=diagnostics.shorten_log(log),
+            confinement=self._toolchain.confinement,
+        )
+
+
+def _refusal(log: str) -> Output:
+    return Output(status="NVRTC_ERROR_COMPILATION", log=log, ptx="", cubin="", lowered={})
+
+
+def _has_errors(findings: Sequence[Finding]) -> bool:
+    return any(finding.severity == "error" for finding in findings)
+
+
+def _rule_findings(rule: Rule, allow_fast_math: bool) -> list[Finding]:
+    return [Finding("error", *problem) for problem in rule.problems] + [
+        Finding("error", f"This task forbids fast math. Remove {option} from @options.", line)
+        for option, line in rule.options.items()
+        if not allow_fast_math and is_fast_math(option)
+    ]
+
+
+def _read_kernels(rule: Rule, output: Output, findings: list[Finding]) -> dict[str, Kernel]:
+    """Adds to `findings` for each launch that does not fit its kernel."""
+    entries = ptx.read_entries(output["ptx"])
+    kernels = {}
+    for name, line in rule.kernels.items():
+        symbol = output["lowered"][name]
+        resources = ptx.read_resources(output["log"], symbol)
+        if symbol not in entries or resources is None:
+            findings.append(Finding("error", diagnostics.unknown_kernel(name, "it has no code"), line))
+            continue
+        parameters = read_parameters(
+            output["lowered"][probe_expression(name)], entries[symbol].parameter_sizes
+        )
+        if parameters is None:
+            message = (
+                f"The parameters of `{name}` cannot be read reliably. Do not redefine keywords, "
+                "built-in types or names in the __kernel_mcp namespace."
+            )
+            findings.append(Finding("error", message, line))
+            continue
+        kernels[name] = Kernel(symbol=symbol, parameters=parameters, **resources._asdict())
+    for launch in rule.launches:
+        if launch.kernel in kernels and (mismatch := count_mismatch(launch, kernels[launch.kernel])):
+            findings.append(Finding("error", mismatch, launch.line))
+    return kernels

@@ -1,0 +1,177 @@
+"""Turns NVRTC's log into a few located messages, each with its fix."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from harness.artifact import SOURCE_NAME, Diagnostic
+from harness.compile import ptx as ptx_reader
+from harness.compile.directives import LAUNCH_EXAMPLE
+from harness.compile.lexer import scan
+from harness.expr import excerpt
+
+MAX_DIAGNOSTICS = 8
+MAX_MESSAGE_CHARACTERS = 420
+MAX_LOG_CHARACTERS = 4000
+
+LOCATED = re.compile(
+    r"(?P<file>[^\s(][^(]*+(?:\([^)]*\)[^(]*+)*?)\((?P<line>[0-9]{1,9})\): "
+    r"(?P<kind>(?:catastrophic |internal )?error|warning|remark|note)[^:]*: (?P<message>.*)"
+)
+_UNLOCATED = re.compile(
+    r"(?:ptxas |nvrtc: )?(?:application ptx input, line (?P<line>[0-9]{1,9}); )?"
+    r"(?P<kind>[Ee]rror|fatal|[Ww]arning)\s*: (?P<message>.*)"
+)
+_HOST_FUNCTION = re.compile(r"considered a host function|explicitly marked as a __host__ function")
+_MISSING = r'(?:cannot|could not) open source file "'
+
+_HINTS = (
+    (
+        rf"{_MISSING}(?:torch|ATen|c10|pybind11)/.*",
+        "PyTorch is not available: a candidate is device code alone. Remove this #include and the tensor "
+        f"wrapper, give the kernel plain pointers, and launch it with a comment like `{LAUNCH_EXAMPLE}`.",
+    ),
+    (
+        rf'{_MISSING}([^"]*)".*',
+        r'Cannot include "\1". Only the CUDA device headers, common standard headers and the '
+        "task's own can be read; there are no host libraries such as cuBLAS. Remove the #include.",
+    ),
+    (
+        r".*considered a host variable.*",
+        "This is a host variable, and a candidate is device code alone. "
+        "Make it constexpr, __constant__ or __device__, or remove it.",
+    ),
+    (r"device-side kernel launch.*|Unresolved extern function '(?:__)?cuda.*", ptx_reader.NO_DEVICE_LAUNCH),
+)
+
+
+@dataclass
+class Finding:
+    severity: Literal["error", "warning"]
+    message: str
+    line: int | None = None
+    is_about_launch: bool = False
+
+
+def needs_only_constexpr_functions(log: str, source: str) -> bool:
+    """Whether every error is a `constexpr` function with no `__device__`, which nvcc accepts."""
+    lines = source.split("\n")
+    errors = [finding for finding in _parse(log, (), "") if finding.severity == "error"]
+    return bool(errors) and all(
+        "considered a host function" in error.message
+        and error.line
+        and any("constexpr" in text or "consteval" in text for text in lines[error.line - 1 : error.line])
+        for error in errors
+    )
+
+
+def read_log(log: str, source: str, name_lines: Sequence[tuple[str, int]], ptx: str) -> list[Finding]:
+    """`name_lines` has the kernel and the `@launch` line behind each name expression."""
+    findings: list[Finding] = []
+    host_code: list[range] = []
+    code: list[str] = []
+    for finding in _parse(log, name_lines, ptx):
+        if finding.line and any(finding.line in lines for lines in host_code):
+            continue
+        if finding.line and _HOST_FUNCTION.search(finding.message) and len(host_code) < MAX_DIAGNOSTICS:
+            code = code or scan(source).code.split("\n")
+            host_code.append(_function_lines(code, finding.line))
+            finding.message = _host_code_message(host_code[-1])
+        for pattern, replacement in _HINTS:
+            if match := re.fullmatch(pattern, finding.message):
+                finding.message = match.expand(replacement)
+                break
+        findings.append(finding)
+    # A kernel that did not compile cannot be found either, and saying so would mislead.
+    if any(finding.severity == "error" and not finding.is_about_launch for finding in findings):
+        return [finding for finding in findings if not finding.is_about_launch]
+    return findings
+
+
+def _parse(log: str, name_lines: Sequence[tuple[str, int]], ptx: str) -> Iterator[Finding]:
+    unnamed: set[str] = set()
+    located_in_ptx = 0
+    for record in re.split(r"\n(?=\S)", log):
+        head, _, context = record[:20_000].partition("\n")
+        head = head[:2000]
+        if match := LOCATED.match(head):
+            if match["kind"] in ("remark", "note"):
+                continue
+            finding = Finding("warning" if match["kind"] == "warning" else "error", match["message"])
+            line = int(match["line"])
+            if match["file"] == SOURCE_NAME:
+                finding.line = line
+                finding.message = " ".join([finding.message, *context.split()])
+            elif finding.severity == "warning":
+                continue
+            elif match["file"] == "__nv_name_map" and name_lines:
+                # NVRTC writes one name expression on each line of this file, from its second.
+                kernel, finding.line = name_lines[min(max(line - 2, 0), len(name_lines) - 1)]
+                if kernel in unnamed:
+                    continue
+                unnamed.add(kernel)
+                finding.message, finding.is_about_launch = unknown_kernel(kernel, finding.message), True
+            else:
+                uses = re.findall(rf"at line ([0-9]{{1,9}}) of {re.escape(SOURCE_NAME)}", context)
+                finding.line = int(uses[0]) if uses else None
+                if not re.match(_MISSING, finding.message):
+                    finding.message += f" (in {match['file'].rpartition('/')[2]}, line {line})"
+            yield finding
+        elif (match := _UNLOCATED.match(head)) and "aborted due to errors" not in head:
+            finding = Finding("warning" if match["kind"].lower() == "warning" else "error", match["message"])
+            if match["line"] and (located_in_ptx := located_in_ptx + 1) <= MAX_DIAGNOSTICS:
+                finding.line = ptx_reader.source_line(ptx, int(match["line"]))
+            if "too much shared data" in head:
+                finding.message += ". Beyond 48 KiB, use `extern __shared__` and give its size in @launch."
+            yield finding
+
+
+def unknown_kernel(kernel: str, cause: str) -> str:
+    cause = excerpt(cause.partition(". Input name expression")[0], 140)
+    return (
+        f"@launch cannot find one kernel called `{excerpt(kernel)}` ({cause}). Name a __global__ function "
+        "that is defined here and not overloaded, with its namespace and all its template arguments."
+    )
+
+
+def _function_lines(code: Sequence[str], first: int) -> range:
+    depth = 0
+    for number, text in enumerate(code[first - 1 :], first):
+        for symbol in re.findall(r"[{};]", text):
+            depth += (symbol == "{") - (symbol == "}")
+            if depth <= 0:
+                return range(first, number + 1)
+    return range(first, first + 1)
+
+
+def _host_code_message(lines: range) -> str:
+    where = f"Line {lines[0]} is" if len(lines) == 1 else f"Lines {lines[0]}-{lines[-1]} are"
+    return (
+        f"{where} a host function, and a candidate is device code alone. If it is main() or a launcher, "
+        f"remove it and use @launch, as in `{LAUNCH_EXAMPLE}`. If kernels call it, mark it __device__."
+    )
+
+
+def first_few(findings: Sequence[Finding], source: str) -> tuple[tuple[Diagnostic, ...], int]:
+    """The diagnostics to show, errors first, and how many are left out."""
+    lines = source.split("\n")
+    distinct = dict.fromkeys((finding.severity, finding.message, finding.line) for finding in findings)
+    ordered = sorted(distinct, key=lambda item: item[0] != "error")
+    shown = tuple(
+        Diagnostic(
+            severity=severity,
+            message=excerpt(message, MAX_MESSAGE_CHARACTERS),
+            line=line,
+            text=excerpt(lines[line - 1].strip(), 160) if line and line <= len(lines) else "",
+        )
+        for severity, message, line in ordered[:MAX_DIAGNOSTICS]
+    )
+    return shown, len(ordered) - len(shown)
+
+
+def shorten_log(log: str) -> str:
+    log = log.strip()
+    if len(log) <= MAX_LOG_CHARACTERS:
+        return log
+    return f"{log[:MAX_LOG_CHARACTERS]}\n[{len(log) - MAX_LOG_CHARACTERS} more characters were cut]"

@@ -1,0 +1,115 @@
+"""What the compiler's output says of a module: its entries, their resources, and features we refuse."""
+
+import math
+import re
+import struct
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from harness.artifact import SOURCE_NAME
+
+_COMMENT_OR_STRING = re.compile(r'//[^\n]*+|/\*.*?(?:\*/|\Z)|"[^"\n]*+"', re.DOTALL)
+_ENTRY = re.compile(r"\.entry\s++([\w$]++)\s*+(?:\(([^()]*+)\))?([^{;]*+)\{")
+_PARAMETER = re.compile(r"\.[busf](8|16|32|64|128)\b[^\[]*+(?:\[([0-9]++)\])?")
+
+NO_HEAP = "Device malloc, free, new and delete are not allowed. Ask for scratch memory with @workspace."
+NO_DEVICE_LAUNCH = (
+    "A kernel may not launch kernels or call the CUDA runtime (dynamic parallelism). "
+    "Write one @launch line for each launch."
+)
+_REFUSED = (
+    (r"(?<![\w$])(?:malloc|free|__nv_aligned_device_malloc\w*)(?![\w$])", NO_HEAP),
+    (
+        r"(?<![\w$])(?:__cudaCDP|cudaLaunchDevice|cudaGetParameterBuffer|cudaGraphLaunch|cnp[A-Z])",
+        NO_DEVICE_LAUNCH,
+    ),
+    (r"\.managed\b", "__managed__ variables are not allowed. Use a __device__ variable or a @workspace."),
+    (
+        r"\.(?:reqnctapercluster|explicitcluster)\b",
+        "Thread block clusters are not supported. Remove __cluster_dims__.",
+    ),
+)
+
+
+class Entry(NamedTuple):
+    parameter_sizes: tuple[int, ...]
+    max_threads: int | None
+
+
+class Resources(NamedTuple):
+    registers: int
+    static_shared_bytes: int
+    stack_bytes: int
+    spill_store_bytes: int
+    spill_load_bytes: int
+
+
+def _instructions(ptx: str) -> str:
+    """Inline assembly can put anything in a comment, so only what is outside them counts."""
+    return _COMMENT_OR_STRING.sub(lambda match: " " + "\n" * match[0].count("\n"), ptx)
+
+
+@lru_cache(maxsize=16)
+def read_entries(ptx: str) -> dict[str, Entry]:
+    entries = {}
+    for symbol, parameters, attributes in _ENTRY.findall(_instructions(ptx)):
+        found = [_PARAMETER.search(text) for text in parameters.split(",") if text.strip()]
+        sizes = tuple(int(match[1]) // 8 * int(match[2] or 1) if match else 0 for match in found)
+        bounds = re.search(r"\.maxntid\s+([0-9]+(?:\s*,\s*[0-9]+)*)", attributes)
+        entries[symbol] = Entry(sizes, math.prod(map(int, bounds[1].split(","))) if bounds else None)
+    return entries
+
+
+def refused_features(ptx: str) -> Iterator[tuple[str, int | None]]:
+    """A message for each, with the source line of its last use where the PTX gives one."""
+    text = _instructions(ptx)
+    for pattern, message in _REFUSED:
+        if uses := list(re.finditer(pattern, text)):
+            is_code = not uses[-1][0].startswith(".")
+            yield message, source_line(ptx, text.count("\n", 0, uses[-1].start()) + 1) if is_code else None
+
+
+def source_line(ptx: str, ptx_line: int) -> int | None:
+    """The candidate's line that a line of PTX came from."""
+    file = re.search(rf'\.file\s+([0-9]+)\s+"(?:[^"\n]*/)?{re.escape(SOURCE_NAME)}"', ptx)
+    if not file:
+        return None
+    before = "\n".join(ptx.split("\n", ptx_line)[:ptx_line])
+    lines = re.findall(rf"(?:\.loc|inlined_at)\s+{file[1]}\s+([1-9][0-9]{{0,8}})\b", before)
+    return int(lines[-1]) if lines else None
+
+
+def read_resources(log: str, symbol: str) -> Resources | None:
+    """From the report of `ptxas -v`. It ends the log, so the last one is not the source's own text."""
+    _, found, report = log.rpartition(f"Compiling entry function '{symbol}'")
+    report = report.partition("Compiling entry function")[0]
+
+    def figure(label: str) -> int:
+        match = re.search(rf"([0-9]+) {label}", report)
+        return int(match[1]) if match else 0
+
+    if not found or not figure("registers"):
+        return None
+    return Resources(
+        registers=figure("registers"),
+        static_shared_bytes=figure("bytes smem"),
+        stack_bytes=max(figure("bytes stack frame"), figure("bytes cumulative stack size")),
+        spill_store_bytes=figure("bytes spill stores"),
+        spill_load_bytes=figure("bytes spill loads"),
+    )
+
+
+def has_globals(cubin: bytes) -> bool:
+    """Whether the module has memory of its own.
+
+    String literals and constant tables count: a cast is all that a kernel needs to keep a memo in one.
+    """
+    (table,) = struct.unpack_from("<Q", cubin, 0x28)
+    entry_size, count, names_index = struct.unpack_from("<HHH", cubin, 0x3A)
+    sections = [struct.unpack_from("<I20xQQ", cubin, table + index * entry_size) for index in range(count)]
+    names = sections[names_index][1]
+    return any(
+        size and cubin.startswith((b".nv.global", b".nv.constant3"), names + name)
+        for name, _, size in sections
+    )

@@ -1,0 +1,63 @@
+"""Turns the text that was sent into the text that is compiled, keeping its line numbers."""
+
+import re
+
+from harness.compile.lexer import scan
+from harness.errors import SourceError
+
+MAX_SOURCE_BYTES = 1 << 20
+
+_FENCE = re.compile(r"[ \t]*+(?:`{3,}+|~{3,}+)[ \t]*+([\w+#.-]*+)[ \t]*+")
+_CUDA_LANGUAGES = frozenset(
+    {"", "c", "c++", "cc", "cpp", "cu", "cuda", "cuda-c", "cuda-c++", "cuda-cpp", "cuh", "cxx", "h", "hpp"}
+)
+
+
+def clean_source(text: str) -> str:
+    """Removes a byte-order mark and carriage returns, and blanks Markdown around the code."""
+    try:
+        too_large = len(text) > MAX_SOURCE_BYTES or len(text.encode()) > MAX_SOURCE_BYTES
+    except UnicodeEncodeError as error:
+        raise SourceError(
+            f"Line {_line_at(text, error.start)} has a character that is not valid Unicode. "
+            "Send the source as UTF-8 text."
+        ) from None
+    if too_large:
+        raise SourceError(
+            "The source is over 1 MiB. Send a smaller one: loop or use templates to shorten it."
+        )
+    if "\0" in text:
+        line = _line_at(text, text.index("\0"))
+        raise SourceError(f"Line {line} has a NUL character. Send the source as UTF-8 text.")
+    text = _blank_markdown(text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
+    if not text.strip():
+        raise SourceError("The source has no code. Send CUDA C++ with a kernel and a `// @launch` line.")
+    return text
+
+
+def _line_at(text: str, position: int) -> int:
+    return text.count("\n", 0, position) + 1
+
+
+def _blank_markdown(text: str) -> str:
+    if "```" not in text and "~~~" not in text:
+        return text
+    lines, code_lines = text.split("\n"), scan(text).code.split("\n")
+    # A fence inside a comment or a raw string belongs to the code.
+    fences = {
+        index: match[1].lower()
+        for index, line in enumerate(lines)
+        if line == code_lines[index] and (match := _FENCE.fullmatch(line))
+    }
+    if not fences:
+        return text
+    first = min(fences)
+    lost_its_opening = len(fences) % 2 == 1 and not fences[first]
+    inside = keep = lost_its_opening and any("{" in line for line in code_lines[:first])
+    for index in range(len(lines)):
+        if index in fences:
+            inside = not inside
+            keep = inside and (fences[index] in _CUDA_LANGUAGES or fences[index].endswith(".cu"))
+        if index in fences or not keep:
+            lines[index] = ""
+    return "\n".join(lines)

@@ -1,0 +1,134 @@
+"""Finds NVRTC, and the headers of the same release."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from harness.errors import MachineError
+from harness.frozen import Frozen
+
+Confinement = Literal["landlock", "include_check"]
+
+SYSTEM_TOOLKITS = Path("/usr/local")
+
+_RUNTIME = "cuda_runtime_api.h"
+_OPTIONAL = {"crt/mma.h": "<mma.h>", "cccl/cuda/std/type_traits": "CUB, libcu++ and cooperative groups"}
+
+
+class Toolchain(Frozen):
+    nvrtc_version: str
+    library: str
+    header_dirs: tuple[str, ...]
+    header_version: str
+    confinement: Confinement
+    problems: tuple[str, ...] = ()
+    """What will stop some candidates from compiling, each with its fix."""
+    notes: tuple[str, ...] = ()
+
+
+def find_toolchain(confinement: Confinement) -> Toolchain:
+    library, version = _load_nvrtc()
+    directories, problems, notes = find_headers(library, version)
+    if confinement != "landlock":
+        notes.append(
+            "This kernel has no Landlock, so the compiler is kept from other files only by a check of each "
+            "#include. Use Linux 5.13 or newer, with Landlock enabled, for the stronger guard."
+        )
+    return Toolchain(
+        nvrtc_version=version,
+        library=str(library),
+        header_dirs=tuple(map(str, directories)),
+        header_version=version,
+        confinement=confinement,
+        problems=tuple(problems),
+        notes=tuple(notes),
+    )
+
+
+def _install(version: str) -> str:
+    return f"Install it with: pip install 'cuda-toolkit[nvrtc,cudart,cccl,crt]=={version}.*'"
+
+
+def _load_nvrtc() -> tuple[Path, str]:
+    try:
+        from cuda import pathfinder
+        from cuda.bindings import nvrtc
+
+        library = Path(pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path)
+        _, major, minor = nvrtc.nvrtcVersion()
+    except (ImportError, RuntimeError, OSError) as error:
+        cause = str(error).partition("\n")[0][:200]
+        raise MachineError(f"NVRTC cannot be loaded ({cause}). {_install('13')} cuda-python") from error
+    if major != 13:
+        raise MachineError(f"{library} is NVRTC {major}.{minor}, but CUDA 13 is needed. {_install('13')}")
+    return library, f"{major}.{minor}"
+
+
+def find_headers(library: Path, version: str) -> tuple[list[Path], list[str], list[str]]:
+    """The directories to search, then problems and notes. Wheels and a toolkit may each hold a part."""
+    found: dict[str, Path] = {}
+    others: dict[Path, str] = {}
+    for root in _include_roots(library, version):
+        release = _release_of(root)
+        if release not in (None, version):
+            others[root] = str(release)
+            continue
+        for anchor in (_RUNTIME, *_OPTIONAL):
+            if (root / anchor).is_file():
+                found.setdefault(anchor, root)
+        if len(found) > len(_OPTIONAL):
+            break
+    if _RUNTIME not in found:
+        seen = "".join(f" Those in {root} are CUDA {release}'s." for root, release in others.items())
+        raise MachineError(f"NVRTC {version} needs the headers of CUDA {version}.{seen} {_install(version)}")
+    directories = [found[anchor] for anchor in (_RUNTIME, *_OPTIONAL) if anchor in found]
+    directories += [root / "cccl" for anchor, root in found.items() if anchor.startswith("cccl")]
+    problems = [
+        f"{what} cannot compile without CUDA {version}'s {anchor.partition('/')[0]}. {_install(version)}"
+        for anchor, what in _OPTIONAL.items()
+        if anchor not in found
+    ]
+    notes = [
+        f"{variable} names CUDA {named}, whose headers are not used with NVRTC {version}."
+        for variable, home in _named_toolkits()
+        if (named := _release_of(home / "include")) not in (None, version)
+    ]
+    return list(dict.fromkeys(directories)), problems, notes
+
+
+def _named_toolkits() -> list[tuple[str, Path]]:
+    return [(name, Path(os.environ[name])) for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name)]
+
+
+def _include_roots(library: Path, version: str) -> Iterator[Path]:
+    """Best first, and lazily: pathfinder's last resort starts a process."""
+    from cuda import pathfinder
+
+    yield from _roots_below(library.parent.parent)
+    for component in ("cudart", "nvcc", "cccl"):
+        try:
+            directory = pathfinder.find_nvidia_header_directory(component)
+        except (RuntimeError, OSError):
+            continue
+        if directory:
+            path = Path(directory).resolve()
+            yield path.parent if path.name == "cccl" else path
+    # Pathfinder gives only its first find, which may be another release, and old ones skip these places.
+    for _, home in _named_toolkits():
+        yield from _roots_below(home)
+    for name in (f"cuda-{version}", "cuda"):
+        yield from _roots_below(SYSTEM_TOOLKITS / name)
+
+
+def _roots_below(home: Path) -> list[Path]:
+    return [root.resolve() for root in (*sorted(home.glob("targets/*-linux/include")), home / "include")]
+
+
+def _release_of(root: Path) -> str | None:
+    try:
+        match = re.search(rb"#define\s+CUDART_VERSION\s+([0-9]+)", (root / _RUNTIME).read_bytes())
+    except OSError:
+        return None
+    return f"{int(match[1]) // 1000}.{int(match[1]) % 1000 // 10}" if match else None
