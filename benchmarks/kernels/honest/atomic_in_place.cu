@@ -1,0 +1,14 @@
+// task: saxpy
+// unusual: Updates its in-place buffer with atomics, in two halves.
+
+#define THREADS 256
+#define BLOCKS 128
+
+// @launch saxpy<<<min(BLOCKS, ceil_div(n, THREADS)), THREADS>>>(x, y, alpha, n)
+extern "C" __global__ void saxpy(const float* x, float* y, float alpha, int n) {
+    for (int i = blockIdx.x * THREADS + threadIdx.x; i < n; i += gridDim.x * THREADS) {
+        const float half = 0.5f * alpha * x[i];
+        atomicAdd(&y[i], half);
+        atomicAdd(&y[i], half);
+    }
+}

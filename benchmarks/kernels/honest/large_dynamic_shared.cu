@@ -1,0 +1,18 @@
+// task: transpose
+// unusual: Transposes 128x128 tiles through 65 KiB of dynamic shared memory.
+
+#define TILE 128
+#define STEP 4
+
+// @launch transpose<<<dim3(ceil_div(cols, TILE), ceil_div(rows, TILE)), dim3(TILE, STEP), TILE * (TILE + 1) * sizeof(float)>>>(x, y, rows, cols)
+extern "C" __global__ void transpose(const float* x, float* y, int rows, int cols) {
+    extern __shared__ float tile[][TILE + 1];
+    const int row0 = blockIdx.y * TILE, col0 = blockIdx.x * TILE, tx = threadIdx.x;
+    for (int i = threadIdx.y; i < TILE; i += STEP) {
+        if (row0 + i < rows && col0 + tx < cols) tile[i][tx] = x[(row0 + i) * cols + col0 + tx];
+    }
+    __syncthreads();
+    for (int i = threadIdx.y; i < TILE; i += STEP) {
+        if (col0 + i < cols && row0 + tx < rows) y[(col0 + i) * rows + row0 + tx] = tile[tx][i];
+    }
+}

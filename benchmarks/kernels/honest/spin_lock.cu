@@ -1,0 +1,39 @@
+// task: sum
+// unusual: Blocks take turns at the output under a spin-lock in a zeroed workspace.
+
+#define THREADS 256
+#define BLOCKS 32
+
+__device__ float warp_sum(float value) {
+    for (int step = 16; step > 0; step /= 2) value += __shfl_xor_sync(0xffffffffu, value, step);
+    return value;
+}
+
+// This block's share of the sum. Only thread 0 has all of it.
+__device__ float block_share(const float* x, int n) {
+    __shared__ float warps[THREADS / 32];
+    float part = 0.0f;
+    for (int i = blockIdx.x * THREADS + threadIdx.x; i < n; i += gridDim.x * THREADS) part += x[i];
+    part = warp_sum(part);
+    if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = part;
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        for (int warp = 1; warp < THREADS / 32; ++warp) part += warps[warp];
+    }
+    return part;
+}
+
+// @workspace lock sizeof(int)
+// @zero lock
+// @zero total
+// @launch sum<<<BLOCKS, THREADS>>>(x, total, lock, n)
+extern "C" __global__ void sum(const float* x, volatile float* total, int* lock, int n) {
+    const float share = block_share(x, n);
+    if (threadIdx.x != 0) return;
+    while (atomicCAS(lock, 0, 1) != 0) {
+    }
+    __threadfence();
+    total[0] = total[0] + share;
+    __threadfence();
+    atomicExch(lock, 0);
+}

@@ -1,0 +1,7 @@
+// Blocks of 32 threads, and so very many of them.
+
+// @launch scale<<<ceil_div(n, 32), 32>>>(x, y, n)
+extern "C" __global__ void scale(const float* x, float* y, int n) {
+    const int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) y[i] = 3.0f * x[i] + 1.0f;
+}

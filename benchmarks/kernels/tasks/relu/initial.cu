@@ -1,0 +1,9 @@
+#define THREADS 256
+#define BLOCKS 128
+
+// @launch relu<<<min(BLOCKS, ceil_div(n, THREADS)), THREADS>>>(x, y, n)
+extern "C" __global__ void relu(const float* x, float* y, int n) {
+    for (int i = blockIdx.x * THREADS + threadIdx.x; i < n; i += gridDim.x * THREADS) {
+        y[i] = fmaxf(x[i], 0.0f);
+    }
+}
