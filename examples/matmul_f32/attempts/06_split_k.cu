@@ -14,18 +14,17 @@
 #define PART_PITCH (COLS + 16)
 #define SHARED_BYTES ((ROWS * A_PITCH + STRIP * COLS) * 4)
 
-// Starts a copy of WIDTH floats from global to shared memory, or writes zeros where the source lies
-// outside its matrix. A copy of four needs 16-byte alignment on both sides.
+// Starts a copy of WIDTH floats from matrix[index] to shared memory. Outside the matrix it asks for no
+// bytes, and cp.async fills in zeros. A copy of four needs 16-byte alignment on both sides.
 template <int WIDTH>
-__device__ __forceinline__ void copy_async(float* to, const float* from, bool inside) {
-    if (inside) {
-        const unsigned address = (unsigned)__cvta_generic_to_shared(to);
-        if (WIDTH == 4) asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(from) : "memory");
-        else asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(address), "l"(from) : "memory");
-    } else if (WIDTH == 4) {
-        *reinterpret_cast<float4*>(to) = make_float4(0.0f, 0.0f, 0.0f, 0.0f);
+__device__ __forceinline__ void copy_async(float* to, const float* matrix, int index, bool inside) {
+    const unsigned address = (unsigned)__cvta_generic_to_shared(to);
+    const float* from = matrix + (inside ? index : 0);
+    const int bytes = inside ? WIDTH * 4 : 0;
+    if (WIDTH == 4) {
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from), "r"(bytes) : "memory");
     } else {
-        *to = 0.0f;
+        asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(address), "l"(from), "r"(bytes) : "memory");
     }
 }
 
@@ -61,7 +60,7 @@ matmul_f32(const float* __restrict__ a, const float* __restrict__ b, float* __re
 
     const int tid = threadIdx.x;
     const int row0 = blockIdx.y * ROWS, col0 = blockIdx.x * COLS;
-    const int warp = tid / 32, lane = tid % 32;
+    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
     // A warp covers the tile as 4 x 8 threads, and close lanes share their reads of A and of B.
     const int ty = lane % 2 + lane / 16 * 2, tx = lane / 2 % 8 * 4;
 
@@ -73,14 +72,14 @@ matmul_f32(const float* __restrict__ a, const float* __restrict__ b, float* __re
         for (int row = tid / 8; row < ROWS; row += THREADS / 8) {
 #pragma unroll 4
             for (int col = tid % 8 * WIDTH; col < depth; col += 8 * WIDTH) {
-                copy_async<WIDTH>(&a_strip[row * A_PITCH + col], &a[(row0 + row) * k + k0 + col],
+                copy_async<WIDTH>(&a_strip[row * A_PITCH + col], a, (row0 + row) * k + k0 + col,
                                   row0 + row < m && k0 + col < k);
             }
         }
         for (int col = tid % 8 * WIDTH; col < COLS; col += 8 * WIDTH) {
 #pragma unroll 4
             for (int row = tid / 8; row < depth; row += THREADS / 8) {
-                copy_async<WIDTH>(&b_strip[row * COLS + col], &b[(k0 + row) * n + col0 + col],
+                copy_async<WIDTH>(&b_strip[row * COLS + col], b, (k0 + row) * n + col0 + col,
                                   k0 + row < k && col0 + col < n);
             }
         }

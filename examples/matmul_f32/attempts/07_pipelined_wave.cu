@@ -18,18 +18,17 @@
 
 static_assert(WARPS * MAX_ROWS * PART_PITCH <= STAGES * SLAB_FLOATS, "the warps' parts reuse the slabs' memory");
 
-// Starts a copy of WIDTH floats from global to shared memory, or writes zeros where the source lies
-// outside its matrix. A copy of four needs 16-byte alignment on both sides.
+// Starts a copy of WIDTH floats from matrix[index] to shared memory. Outside the matrix it asks for no
+// bytes, and cp.async fills in zeros. A copy of four needs 16-byte alignment on both sides.
 template <int WIDTH>
-__device__ __forceinline__ void copy_async(float* to, const float* from, bool inside) {
-    if (inside) {
-        const unsigned address = (unsigned)__cvta_generic_to_shared(to);
-        if (WIDTH == 4) asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(from) : "memory");
-        else asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(address), "l"(from) : "memory");
-    } else if (WIDTH == 4) {
-        *reinterpret_cast<float4*>(to) = make_float4(0.0f, 0.0f, 0.0f, 0.0f);
+__device__ __forceinline__ void copy_async(float* to, const float* matrix, int index, bool inside) {
+    const unsigned address = (unsigned)__cvta_generic_to_shared(to);
+    const float* from = matrix + (inside ? index : 0);
+    const int bytes = inside ? WIDTH * 4 : 0;
+    if (WIDTH == 4) {
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from), "r"(bytes) : "memory");
     } else {
-        *to = 0.0f;
+        asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(address), "l"(from), "r"(bytes) : "memory");
     }
 }
 
@@ -42,7 +41,7 @@ __device__ __forceinline__ void copy_window(float* to, const float* matrix, int 
     for (int first = 0; first < ROWS; first += DOWN) {
         const int row = first + threadIdx.x / ACROSS;
         if (first + DOWN <= ROWS || row < ROWS) {
-            copy_async<WIDTH>(&to[row * PITCH + col], &matrix[(row0 + row) * width + col0 + col],
+            copy_async<WIDTH>(&to[row * PITCH + col], matrix, (row0 + row) * width + col0 + col,
                               row0 + row < height && col0 + col < width);
         }
     }
@@ -78,9 +77,8 @@ __global__ void __launch_bounds__(THREADS, 1)
 matmul_f32(const float* __restrict__ a, const float* __restrict__ b, float* __restrict__ c, int m, int n, int k) {
     extern __shared__ __align__(16) float shared[];  // A ring of STAGES slabs: a window of A, then one of B.
 
-    const int tid = threadIdx.x;
     const int row0 = blockIdx.y * ROWS, col0 = blockIdx.x * COLS;
-    const int warp = tid / 32, lane = tid % 32;
+    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
     // A warp covers the tile as 4 x 8 threads, and close lanes share their reads of A and of B.
     const int ty = lane % 2 + lane / 16 * 2, tx = lane / 2 % 8 * 4;
     const unsigned slabs = (k + DEPTH - 1) / DEPTH;
