@@ -1,0 +1,92 @@
+"""PTX's types and literals, and the modifiers of an opcode."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from harness.sim.faults import Unsupported
+from harness.sim.ptx import Instruction
+
+if TYPE_CHECKING:
+    from harness.dtypes import Array
+
+FLOATS: dict[str, np.dtype[Any]] = {
+    "f16": np.dtype(np.float16),
+    "bf16": np.dtype(ml_dtypes.bfloat16),
+    "f32": np.dtype(np.float32),
+    "f64": np.dtype(np.float64),
+    "tf32": np.dtype(np.float32),
+    "e4m3": np.dtype(ml_dtypes.float8_e4m3fn),
+    "e5m2": np.dtype(ml_dtypes.float8_e5m2),
+}
+UNSIGNED: dict[int, np.dtype[Any]] = {1: np.dtype(bool), **{8 * n: np.dtype(f"u{n}") for n in (1, 2, 4, 8)}}
+"""By width in bits. Registers hold these, whatever the type of the instruction that wrote them."""
+
+TYPES: dict[str, np.dtype[Any]] = {
+    "pred": UNSIGNED[1],
+    **{f"{kind}{bits}": UNSIGNED[bits] for kind in "bu" for bits in (8, 16, 32, 64)},
+    **{f"s{8 * n}": np.dtype(f"i{n}") for n in (1, 2, 4, 8)},
+    **FLOATS,
+    **{f"{name}x2": UNSIGNED[32] for name in ("f16", "bf16", "s16", "u16")},
+    **{f"{name}x2": UNSIGNED[16] for name in ("e4m3", "e5m2")},
+}
+
+JUNK = 0x7F
+"""Each byte of whatever CUDA leaves undefined: huge or NaN in every type, and the same in every run."""
+
+
+class Form(NamedTuple):
+    """An instruction that only computes: a function on arrays, and the types of its operands."""
+
+    compute: Callable[..., Any]
+    sources: Sequence[str]
+    results: Sequence[str]
+
+
+class Modifiers:
+    """An opcode's suffixes. Any that no one takes makes the instruction unsupported, never ignored."""
+
+    def __init__(self, instruction: Instruction) -> None:
+        self.instruction = instruction
+        self.op = instruction.op
+        self.types = [name for name in instruction.modifiers if name in TYPES]
+        self.left = [name for name in instruction.modifiers if name not in TYPES]
+
+    def take(self, *options: str) -> str:
+        """The first suffix that is among the options, or an empty string."""
+        found = next((name for name in self.left if name in options), "")
+        if found:
+            self.left.remove(found)
+        return found
+
+    def refusal(self) -> Unsupported:
+        return Unsupported(f"the instruction `{self.instruction.opcode}`", self.instruction.line)
+
+
+def literal(text: str, type_name: str) -> Array:
+    dtype = TYPES[type_name]
+    if match := re.fullmatch(r"(-?)0[fd]([0-9a-f]+)", text.lower()):
+        size = len(match[2]) // 2
+        value = np.array([int(match[2], 16)], f"u{size}").view(f"f{size}")
+        value = -value if match[1] else value
+        return value.view(dtype) if size == dtype.itemsize else value.astype(dtype)
+    if type_name in FLOATS and "x" not in text.lower():
+        return np.array([float(text)]).astype(dtype)
+    number = int(re.sub(r"^(-?)0(?=\d)", r"\g<1>0o", text.rstrip("uU")), 0)
+    if type_name == "pred":
+        return np.array([number != 0])
+    return np.array([number % 256**dtype.itemsize], f"u{dtype.itemsize}").view(dtype)
+
+
+def junk(bits: int) -> Array:
+    return np.ones(1, bool) if bits == 1 else np.full(bits // 8, JUNK, np.uint8).view(UNSIGNED[bits])
+
+
+def packed(compute: Callable[..., Array], half: np.dtype[Any]) -> Callable[..., Array]:
+    """Applies an operation to both halves of 32-bit words."""
+    return lambda *words: compute(*(w.view(half).reshape(-1, 2) for w in words)).reshape(-1).view(np.uint32)
