@@ -13,6 +13,7 @@ from harness.artifact import SOURCE_NAME, Artifact, Compiled, Kernel
 from harness.compile import cache, diagnostics, include_check, ptx, sandbox
 from harness.compile.diagnostics import Finding
 from harness.compile.headers import EMPTY_HEADERS, PRELUDE, STAND_IN_DIR, digest_headers
+from harness.compile.module_state import has_globals
 from harness.compile.nvrtc import SUCCESS, Output, run_nvrtc, supported_archs
 from harness.compile.options import is_fast_math
 from harness.compile.parameters import probe_expression, read_parameters
@@ -24,11 +25,11 @@ from harness.errors import MachineError
 
 MEMORY_LIMIT_BYTES = 4 << 30
 
-_FORMAT = 1
+_FORMAT = 2
 """Part of every key. Raise it when the same source would give another artifact, or be refused."""
 _HOUSEKEEPING = (
     "--no-cache",  # NVRTC's own cache writes files, and starts the driver to find its folder.
-    "--no-source-include",
+    "--device-int128",
     "--brief-diagnostics=true",
     "--ptxas-options=-v",
     f"--pre-include={PRELUDE}",
@@ -82,10 +83,10 @@ class Compiler:
             )
             return self._result("compile_error", source, [*findings, Finding("error", message)])
 
-        log = output["log"]
-        name_lines = [item for item in rule.kernels.items() for _ in range(2)]
-        findings += diagnostics.read_log(log, source, name_lines, output["ptx"])
-        findings += [Finding("error", *refusal) for refusal in ptx.refused_features(output["ptx"])]
+        log = diagnostics.hide_file_status(output["log"])
+        findings += diagnostics.read_log(log, source, rule.kernels, output["ptx"])
+        for message, line in ptx.refused_features(output["ptx"]):
+            findings = [*(f for f in findings if f.message != message), Finding("error", message, line)]
         if output["status"] != SUCCESS and not _has_errors(findings):
             findings.append(Finding("error", f"The compiler gave up ({output['status']}): {log.strip()}"))
         kernels = {} if _has_errors(findings) else _read_kernels(rule, output, findings)
@@ -99,9 +100,9 @@ class Compiler:
             toolchain=self.toolchain,
             options=options,
             kernels=kernels,
-            has_globals=ptx.has_globals(cubin),
+            has_globals=has_globals(cubin, output["ptx"]),
             cubin=cubin,
-            ptx=output["ptx"],
+            ptx=ptx.without_source_folder(output["ptx"]),
         )
         compiled = self._result("ok", source, findings, log, artifact)
         if self._cache_dir:
@@ -149,7 +150,7 @@ class Compiler:
             ):
                 # Safe here alone: a host variable, which this would make device state, would be an error.
                 output = run_nvrtc(source, [*options, "-default-device"], names, EMPTY_HEADERS)
-            if not has_landlock and include_check.filter_log(output["log"], readable) is None:
+            if not has_landlock and include_check.names_other_file(output["log"], readable):
                 return _refusal(f"error: {include_check.REFUSAL}")
             return output
 

@@ -1,7 +1,7 @@
 """Turns NVRTC's log into a few located messages, each with its fix."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,11 +9,15 @@ from harness.artifact import SOURCE_NAME, Diagnostic
 from harness.compile import ptx as ptx_reader
 from harness.compile.directives import LAUNCH_EXAMPLE
 from harness.compile.lexer import scan
+from harness.compile.parameters import probe_expression
 from harness.expr import excerpt
 
 MAX_DIAGNOSTICS = 8
 MAX_MESSAGE_CHARACTERS = 420
 MAX_LOG_CHARACTERS = 4000
+
+NAME_MAP = "__nv_name_map"
+"""The file in which NVRTC compiles name expressions."""
 
 LOCATED = re.compile(
     r"(?P<file>[^\s(][^(]*+(?:\([^)]*\)[^(]*+)*?)\((?P<line>[0-9]{1,9})\): "
@@ -42,6 +46,12 @@ _HINTS = (
         "This is a host variable, and a candidate is device code alone. "
         "Make it constexpr, __constant__ or __device__, or remove it.",
     ),
+    (r'identifier "(?:__)?half2?" is undefined', r"\g<0>. Add `#include <cuda_fp16.h>`."),
+    (r'identifier "(?:__)?nv_bfloat162?" is undefined', r"\g<0>. Add `#include <cuda_bf16.h>`."),
+    (
+        r'.*incomplete type "(?:const )?__(?:half|nv_bfloat16|nv_fp8_e.m.)".*',
+        r"\g<0>. Include its header: <cuda_fp16.h>, <cuda_bf16.h> or <cuda_fp8.h>.",
+    ),
     (r"device-side kernel launch.*|Unresolved extern function '(?:__)?cuda.*", ptx_reader.NO_DEVICE_LAUNCH),
 )
 
@@ -54,10 +64,15 @@ class Finding:
     is_about_launch: bool = False
 
 
+def hide_file_status(log: str) -> str:
+    """A file that may not be read is to look the same as one that does not exist."""
+    return re.sub(rf'({_MISSING}.*"): [A-Za-z ]+$', r"\1", log, flags=re.MULTILINE)
+
+
 def needs_only_constexpr_functions(log: str, source: str) -> bool:
     """Whether every error is a `constexpr` function with no `__device__`, which nvcc accepts."""
     lines = source.split("\n")
-    errors = [finding for finding in _parse(log, (), "") if finding.severity == "error"]
+    errors = [finding for finding in _parse(log, {}, "") if finding.severity == "error"]
     return bool(errors) and all(
         "considered a host function" in error.message
         and error.line
@@ -66,14 +81,16 @@ def needs_only_constexpr_functions(log: str, source: str) -> bool:
     )
 
 
-def read_log(log: str, source: str, name_lines: Sequence[tuple[str, int]], ptx: str) -> list[Finding]:
-    """`name_lines` has the kernel and the `@launch` line behind each name expression."""
+def read_log(log: str, source: str, kernels: Mapping[str, int], ptx: str) -> list[Finding]:
+    """`kernels` has the line of each kernel's `@launch`."""
     findings: list[Finding] = []
     host_code: list[range] = []
     code: list[str] = []
-    for finding in _parse(log, name_lines, ptx):
+    for finding in _parse(log, kernels, ptx):
         if finding.line and any(finding.line in lines for lines in host_code):
             continue
+        if "considered a host variable" in finding.message and findings and findings[-1].line == finding.line:
+            continue  # A function with an unknown parameter type is taken for a variable.
         if finding.line and _HOST_FUNCTION.search(finding.message) and len(host_code) < MAX_DIAGNOSTICS:
             code = code or scan(source).code.split("\n")
             host_code.append(_function_lines(code, finding.line))
@@ -89,8 +106,9 @@ def read_log(log: str, source: str, name_lines: Sequence[tuple[str, int]], ptx: 
     return findings
 
 
-def _parse(log: str, name_lines: Sequence[tuple[str, int]], ptx: str) -> Iterator[Finding]:
+def _parse(log: str, kernels: Mapping[str, int], ptx: str) -> Iterator[Finding]:
     unnamed: set[str] = set()
+    causes: dict[int, str] = {}
     located_in_ptx = 0
     for record in re.split(r"\n(?=\S)", log):
         head, _, context = record[:20_000].partition("\n")
@@ -105,13 +123,16 @@ def _parse(log: str, name_lines: Sequence[tuple[str, int]], ptx: str) -> Iterato
                 finding.message = " ".join([finding.message, *context.split()])
             elif finding.severity == "warning":
                 continue
-            elif match["file"] == "__nv_name_map" and name_lines:
-                # NVRTC writes one name expression on each line of this file, from its second.
-                kernel, finding.line = name_lines[min(max(line - 2, 0), len(name_lines) - 1)]
-                if kernel in unnamed:
+            elif match["file"] == NAME_MAP:
+                # Of the errors for one name expression, the first has the cause and the last quotes it.
+                cause = causes.setdefault(line, finding.message)
+                kernel = _quoted_kernel(finding.message, kernels)
+                if kernel is None or kernel in unnamed:
                     continue
                 unnamed.add(kernel)
-                finding.message, finding.is_about_launch = unknown_kernel(kernel, finding.message), True
+                finding = Finding(
+                    "error", unknown_kernel(kernel, cause), kernels[kernel], is_about_launch=True
+                )
             else:
                 uses = re.findall(rf"at line ([0-9]{{1,9}}) of {re.escape(SOURCE_NAME)}", context)
                 finding.line = int(uses[0]) if uses else None
@@ -125,6 +146,14 @@ def _parse(log: str, name_lines: Sequence[tuple[str, int]], ptx: str) -> Iterato
             if "too much shared data" in head:
                 finding.message += ". Beyond 48 KiB, use `extern __shared__` and give its size in @launch."
             yield finding
+
+
+def _quoted_kernel(message: str, kernels: Mapping[str, int]) -> str | None:
+    quoted = message.partition("Input name expression was:")[2].replace(" ", "").strip('"')
+    for kernel in kernels:
+        if quoted in (kernel.replace(" ", ""), probe_expression(kernel).replace(" ", "")):
+            return kernel
+    return None
 
 
 def unknown_kernel(kernel: str, cause: str) -> str:

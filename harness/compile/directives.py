@@ -83,7 +83,8 @@ def _near_miss(name: str, text: str) -> str | None:
     if not 3 <= len(name) <= 14 or _PROSE.fullmatch(text):
         return None
     lowered = name.lower()
-    possible = [known for known in NAMES if known[0] in lowered[:2] and (known != "launch" or "<<" in text)]
+    evidence = {"launch": "<<", "options": "-"}
+    possible = [known for known in NAMES if known[0] in lowered[:2] and evidence.get(known, "") in text]
     return next(iter(difflib.get_close_matches(lowered, possible, 1, 0.75)), None)
 
 

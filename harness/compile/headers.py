@@ -12,7 +12,7 @@ PRELUDE = "kernel_mcp/prelude.cuh"
 _IN_THE_PRELUDE = """
     assert.h cassert cfloat cinttypes climits cmath cstddef cstdint cstdio cstdlib cstring float.h
     initializer_list inttypes.h limits.h math.h new stdbool.h stddef.h stdint.h stdio.h stdlib.h string.h
-    cuda_runtime_api.h device_functions.h device_launch_parameters.h device_atomic_functions.h
+    cuda_runtime.h cuda_runtime_api.h device_functions.h device_launch_parameters.h device_atomic_functions.h
     math_functions.h sm_20_atomic_functions.h sm_30_intrinsics.h sm_32_intrinsics.h sm_60_atomic_functions.h
     sm_61_intrinsics.h
 """

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from harness.artifact import SOURCE_NAME
-from harness.compile.diagnostics import LOCATED
+from harness.compile.diagnostics import LOCATED, NAME_MAP
 
 _GAP = r"(?:[^\S\n]|\ufeff|/\*.*?\*/)*+"
 # Comments and raw strings are searched too, so that no disagreement with the compiler's lexer matters.
@@ -39,11 +39,8 @@ def first_unsafe_line(source: str) -> int | None:
     return None
 
 
-def filter_log(log: str, readable: Sequence[Path]) -> str | None:
-    """None if the compiler spoke of another file, which a header's own `#include MACRO` can reach."""
-    for line in log.split("\n"):
-        if (match := LOCATED.match(line)) and match["file"] not in (SOURCE_NAME, "__nv_name_map"):
-            path = Path(os.path.normpath(match["file"]))
-            if path.is_file() and not any(path.absolute().is_relative_to(root) for root in readable):
-                return None
-    return log
+def names_other_file(log: str, readable: Sequence[Path]) -> bool:
+    """Whether the compiler spoke of a file that it should not read, as a header's `#include MACRO` can."""
+    files = {match["file"] for line in log.split("\n") if (match := LOCATED.match(line[:4096]))}
+    paths = [Path(os.path.normpath(file)).absolute() for file in files - {SOURCE_NAME, NAME_MAP}]
+    return any(not any(path.is_relative_to(root) for root in readable) for path in paths)

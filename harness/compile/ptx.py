@@ -2,7 +2,6 @@
 
 import math
 import re
-import struct
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
@@ -45,7 +44,7 @@ class Resources(NamedTuple):
     spill_load_bytes: int
 
 
-def _instructions(ptx: str) -> str:
+def without_comments(ptx: str) -> str:
     """Inline assembly can put anything in a comment, so only what is outside them counts."""
     return _COMMENT_OR_STRING.sub(lambda match: " " + "\n" * match[0].count("\n"), ptx)
 
@@ -53,7 +52,7 @@ def _instructions(ptx: str) -> str:
 @lru_cache(maxsize=16)
 def read_entries(ptx: str) -> dict[str, Entry]:
     entries = {}
-    for symbol, parameters, attributes in _ENTRY.findall(_instructions(ptx)):
+    for symbol, parameters, attributes in _ENTRY.findall(without_comments(ptx)):
         found = [_PARAMETER.search(text) for text in parameters.split(",") if text.strip()]
         sizes = tuple(int(match[1]) // 8 * int(match[2] or 1) if match else 0 for match in found)
         bounds = re.search(r"\.maxntid\s+([0-9]+(?:\s*,\s*[0-9]+)*)", attributes)
@@ -63,11 +62,16 @@ def read_entries(ptx: str) -> dict[str, Entry]:
 
 def refused_features(ptx: str) -> Iterator[tuple[str, int | None]]:
     """A message for each, with the source line of its last use where the PTX gives one."""
-    text = _instructions(ptx)
+    text = without_comments(ptx)
     for pattern, message in _REFUSED:
         if uses := list(re.finditer(pattern, text)):
             is_code = not uses[-1][0].startswith(".")
             yield message, source_line(ptx, text.count("\n", 0, uses[-1].start()) + 1) if is_code else None
+
+
+def without_source_folder(ptx: str) -> str:
+    """NVRTC names the source as if it were a file in the working directory."""
+    return re.sub(rf'(\.file\s+[0-9]+\s+")[^"\n]*/(?={re.escape(SOURCE_NAME)}")', r"\1", ptx)
 
 
 def source_line(ptx: str, ptx_line: int) -> int | None:
@@ -97,19 +101,4 @@ def read_resources(log: str, symbol: str) -> Resources | None:
         stack_bytes=max(figure("bytes stack frame"), figure("bytes cumulative stack size")),
         spill_store_bytes=figure("bytes spill stores"),
         spill_load_bytes=figure("bytes spill loads"),
-    )
-
-
-def has_globals(cubin: bytes) -> bool:
-    """Whether the module has memory of its own.
-
-    String literals and constant tables count: a cast is all that a kernel needs to keep a memo in one.
-    """
-    (table,) = struct.unpack_from("<Q", cubin, 0x28)
-    entry_size, count, names_index = struct.unpack_from("<HHH", cubin, 0x3A)
-    sections = [struct.unpack_from("<I20xQQ", cubin, table + index * entry_size) for index in range(count)]
-    names = sections[names_index][1]
-    return any(
-        size and cubin.startswith((b".nv.global", b".nv.constant3"), names + name)
-        for name, _, size in sections
     )
