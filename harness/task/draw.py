@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
     from harness.dtypes import Array
 
 _CHUNK = 1 << 16  # Keeps the temporaries in cache, whatever the buffer's size.
+_BLOCK = 1 << 22  # Each block has a generator of its own, so the values do not depend on the core count.
+_MAX_THREADS = 16
 _FLOAT32_SAFE = 2.0**100
 
 
@@ -56,7 +60,9 @@ def _draw(task: Task, case: Case, buffer: Buffer, rng: np.random.Generator) -> A
         case "integers":
             low, high = map(int, numbers)
             drawn_as = np.dtype(np.int64) if buffer.element.is_float else dtype
-            return _in_chunks(buffer, lambda size: rng.integers(low, high, size, dtype=drawn_as))
+            return _in_chunks(
+                buffer, rng, lambda source, size: source.integers(low, high, size, dtype=drawn_as)
+            )
         case "zeros":
             return np.zeros(buffer.count, dtype)
         case "constant":
@@ -78,14 +84,14 @@ def _normal(buffer: Buffer, rng: np.random.Generator, mean: float, sd: float) ->
     working = _working_type(buffer, mean, sd)
     least, greatest = finite_range(buffer.element)
 
-    def draw(size: int) -> Array:
-        part: Array = rng.standard_normal(size, dtype=working)
+    def draw(source: np.random.Generator, size: int) -> Array:
+        part: Array = source.standard_normal(size, dtype=working)
         part *= sd
         part += mean
         # A tail beyond a narrow type's range would otherwise become infinity or NaN.
         return part.clip(least, greatest, out=part)
 
-    return _in_chunks(buffer, draw)
+    return _in_chunks(buffer, rng, draw)
 
 
 def _uniform(buffer: Buffer, rng: np.random.Generator, low: float, high: float) -> Array:
@@ -93,15 +99,15 @@ def _uniform(buffer: Buffer, rng: np.random.Generator, low: float, high: float) 
     # Rounding is monotonic, so values between two that the type holds stay between them.
     least, greatest = ends_inside(buffer.element, low, high)
 
-    def draw(size: int) -> Array:
-        part: Array = rng.random(size, dtype=working)
+    def draw(source: np.random.Generator, size: int) -> Array:
+        part: Array = source.random(size, dtype=working)
         part -= 0.5  # Working from the middle, since the width of a float64 range can overflow.
         part *= high / 2 - low / 2
         part *= 2
         part += high / 2 + low / 2
         return part.clip(least, greatest, out=part)
 
-    return _in_chunks(buffer, draw)
+    return _in_chunks(buffer, rng, draw)
 
 
 def _working_type(buffer: Buffer, *numbers: float) -> np.dtype[np.float32] | np.dtype[np.float64]:
@@ -110,10 +116,22 @@ def _working_type(buffer: Buffer, *numbers: float) -> np.dtype[np.float32] | np.
     return np.dtype(np.float32)
 
 
-def _in_chunks(buffer: Buffer, draw: Callable[[int], Array]) -> Array:
+def _in_chunks(
+    buffer: Buffer, rng: np.random.Generator, draw: Callable[[np.random.Generator, int], Array]
+) -> Array:
     array = np.empty(buffer.count, buffer.element.numpy)
-    with np.errstate(over="ignore", under="ignore"):
-        for start in range(0, array.size, _CHUNK):
-            part = array[start : start + _CHUNK]
-            part[:] = draw(part.size)
+
+    def fill(block: Array, source: np.random.Generator) -> None:
+        with np.errstate(over="ignore", under="ignore"):
+            for start in range(0, block.size, _CHUNK):
+                part = block[start : start + _CHUNK]
+                part[:] = draw(source, part.size)
+
+    if array.size <= _BLOCK:
+        fill(array, rng)
+        return array
+    blocks = [array[start : start + _BLOCK] for start in range(0, array.size, _BLOCK)]
+    sources = [np.random.default_rng(seed) for seed in rng.integers(1 << 32, size=(len(blocks), 4))]
+    with ThreadPoolExecutor(min(_MAX_THREADS, len(os.sched_getaffinity(0)))) as pool:
+        list(pool.map(fill, blocks, sources))
     return array

@@ -85,7 +85,9 @@ def test_a_permutation_holds_each_index_once(tmp_path):
     assert (x == np.arange(x.size)).sum() < 10
 
 
-def test_the_seed_decides_the_values_and_no_stretch_repeats(tmp_path):
+@pytest.mark.parametrize("block", [1 << 22, 7000], ids=["one block", "threads"])
+def test_the_seed_decides_the_values_and_no_stretch_repeats(tmp_path, monkeypatch, block):
+    monkeypatch.setattr("harness.task.draw._BLOCK", block)
     first, again, other = (draw(tmp_path, "normal(0, 1)", "double", seed=seed) for seed in (1, 1, 2))
     assert (first == again).all()
     assert np.unique([first, other]).size == 2 * first.size
