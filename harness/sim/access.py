@@ -16,7 +16,7 @@ from harness.sim.ptx import Instruction, Operand
 
 if TYPE_CHECKING:
     from harness.dtypes import Array
-    from harness.sim.races import Shadow
+    from harness.sim.races import Kind, Shadow
 
 _SPACES = ("global", "shared", "shared::cta", "local", "const", "param", "param::entry", "param::func")
 _HINTS = {"weak", "cta", "gpu", "sys", "nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt", *STRONG}
@@ -127,26 +127,25 @@ def load(m: Modifiers) -> Step:
     # The compiler widens three neighbouring loads to a vector of four, and drops the spare element.
     used = [place for place, is_used in enumerate(instruction.used) if is_used] or [0]
     writers = [(place, writer(targets[place], name)) for place in used]
-    strong = is_strong(instruction)
+    kind: Kind = "strong" if is_strong(instruction) or instruction.is_peek else "plain"
+    if "volatile" in instruction.modifiers and not instruction.is_peek:
+        kind = "volatile"
+    reach = size * (used[-1] + 1 if space in ("shared", "local") else length)
 
     def action(group: Group, region: Region, at: Footprint, start: int) -> None:
         batch = group.batch
-        if strong:
+        if kind == "strong":
             batch.order.acquire(group)
         if region.shadow:
             # CUB reads the unused slots of a partial tile on purpose. They hold junk.
-            region.shadow.read(
-                group, at, start, size, used, strong or instruction.is_peek, instruction.in_cub
-            )
+            region.shadow.read(group, at, start, size, used, kind, instruction.in_cub)
         if batch.meter:
             batch.meter.access(group, instruction, region, at, start, size * length)
         data, index = region.data.view(dtype), at.index(group, region, size)
         for place, write in writers:
             write(group, data[start // size + place :].take(index))
 
-    return checked(
-        instruction, instruction.operands[1], space, size * length, False, action, size * (used[-1] + 1)
-    )
+    return checked(instruction, instruction.operands[1], space, size * length, False, action, reach)
 
 
 def store(m: Modifiers) -> Step:
@@ -155,7 +154,8 @@ def store(m: Modifiers) -> Step:
     readers, size = [reader(item, name) for item in instruction.operands[1].members], dtype.itemsize
     if len(readers) != length:
         raise m.refusal()
-    kind, releases = "strong" if is_strong(instruction) else "plain", "release" in instruction.modifiers
+    kind: Kind = "strong" if is_strong(instruction) else "plain"
+    releases = "release" in instruction.modifiers
 
     def action(group: Group, region: Region, at: Footprint, start: int) -> None:
         batch, values = group.batch, [group.spread(read(group)) for read in readers]

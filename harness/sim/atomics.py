@@ -58,7 +58,7 @@ def atomic(m: Modifiers) -> Step:
             batch.order.release(group)
         batch.order.acquire(group)
         if region.shadow:
-            region.shadow.read(group, at, start, size, list(range(length)), True, op == "exch")
+            region.shadow.read(group, at, start, size, list(range(length)), "strong", op == "exch")
             region.shadow.write(group, at, start, size * length, None, "strong")
         if batch.meter:
             batch.meter.access(group, instruction, region, at, start, size * length)
@@ -83,7 +83,7 @@ def _apply(
     starts = run_starts(index)
     lengths, cells = np.diff(starts, append=index.size), index[starts]
     before, found = data[cells], np.empty(index.size, data.dtype)
-    # Serve all addresses at once, turn by turn, until few are left with long queues. Then serve each of those.
+    # Serve all addresses at once, turn by turn, until a few long queues are left. Then serve those.
     turn, waiting = 0, np.arange(starts.size)
     while waiting.size and waiting.size >= lengths[waiting].max() - turn:
         lanes, at = starts[waiting] + turn, cells[waiting]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from harness.plan import Launch
-from harness.sim.chip import warps_per_block
+from harness.sim.chip import INFO, warps_per_block
 from harness.sim.faults import Unsupported
 from harness.sim.formats import JUNK
 from harness.sim.geometry import SPECIAL_REGISTERS, coordinates
@@ -30,11 +30,15 @@ _DYNAMIC = Variable("", "shared", "b8", 0, "")
 
 class Batch:
     def __init__(self, run: Execution, launch: Launch, first_block: int, block_count: int) -> None:
-        self.run, self.launch, self.first_block, self.block_count = run, launch, first_block, block_count
+        self.run: Execution = run
+        self.launch: Launch = launch
+        self.first_block: int = first_block
+        self.block_count = block_count
         threads, warps = math.prod(launch.block), warps_per_block(launch)
         self.count = self.alive_count = threads * block_count
         self.warp_count = warps * block_count
-        self.block_of, self.thread_of = np.divmod(np.arange(self.count), threads)
+        self.block_of: Array = np.arange(block_count).repeat(threads)
+        self.thread_of: Array = np.tile(np.arange(threads), block_count)
         self.seat_of = self.block_of * (warps * 32) + self.thread_of
         self.alive_masks = warp_masks(self.seat_of, self.warp_count)
         self.alive_in_block = np.full(block_count, threads)
@@ -78,6 +82,13 @@ class Batch:
             frame.symbols[name] = np.array([base], np.uint64)
         return frame.symbols[name]
 
+    def reserved_memory(self) -> Region:
+        """The driver's part of shared memory. It starts as zeros, and is not the kernel's to get wrong."""
+        size = INFO.reserved_shared_bytes_per_block
+        region = self._add("the driver's shared memory", "shared", size, self.block_count)
+        region.data[:] = 0
+        return region
+
     def free(self, frame: Frame) -> None:
         for region in frame.regions:
             del self._windows[slot_of(region.base)]
@@ -102,7 +113,8 @@ class Batch:
         """Where a fault happened, as the start of a sentence."""
         block = coordinates(int(self.block_of[lane]) + self.first_block, self.launch.grid)
         start = f"Line {line}, in" if line else "In"
-        return f"{start} {self.launch.kernel}, block {block}, thread {self.thread_name(int(self.thread_of[lane]))}"
+        thread = self.thread_name(int(self.thread_of[lane]))
+        return f"{start} {self.launch.kernel}, block {block}, thread {thread}"
 
     def _shared_region(self, variable: Variable) -> Region:
         if variable not in self._shared:

@@ -69,7 +69,7 @@ def _is_global(instruction: Instruction) -> bool:
 
 
 def block_cost(block: Block, loaded: set[str]) -> Cost:
-    """Assumes that the assembler starts each load as early as it may. `loaded` is what blocks leave in flight."""
+    """Assumes that each load starts as early as it may. `loaded` is what blocks leave in flight."""
     ready: dict[str, float] = {}
     rounds: dict[str, int] = {}
     in_flight: set[str] = set()

@@ -193,8 +193,9 @@ def _converter(m: Modifiers, to: str, of: str) -> Callable[[Array], Array]:
     if to not in FLOATS:
         m.take("sat")  # Conversions to integers always saturate.
         return lambda x: _to_integer(widen(x), dtype, of)
-    if (of, to) in (("f16", "f32"), ("bf16", "f32"), ("f32", "bf16")) and mode == "rn":
-        if not (flushes or saturate):
+    if of == "f32" or to == "f32":
+        is_native = {of, to} & {"f16", "bf16"} and mode == "rn"
+        if is_native and not (flushes or saturate):
             return _finish(m, lambda x: x.astype(dtype))
 
     def convert(x: Array) -> Array:

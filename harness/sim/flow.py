@@ -163,6 +163,8 @@ def _describe_loop(body: list[Block], has_one_entry: bool) -> Loop:
             unvisited += [source for writer in writers.get(register, ()) for source in writer.reads]
     deciders = [instruction for instruction in instructions if deciding.intersection(instruction.writes)]
     loads = [instruction for instruction in deciders if instruction.op in ("ld", "ldu", "atom")]
+    for load in filter(is_strong, loads):
+        load.is_peek = True
 
     def any_of(among: list[Instruction], test: Callable[[Instruction], bool]) -> bool:
         return any(map(test, among))
@@ -210,4 +212,4 @@ def _mark_peeks(instructions: list[Instruction]) -> None:
             for earlier in reversed(instructions[max(0, number - _PEEK_DISTANCE) : number]):
                 if earlier.op in BARRIERS:
                     break
-                earlier.is_peek = earlier.op == "ld"
+                earlier.is_peek |= earlier.op == "ld"

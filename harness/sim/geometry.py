@@ -46,7 +46,8 @@ SPECIAL_REGISTERS: dict[str, Callable[[Batch], Any]] = {
     "%lanemask_ge": lambda batch: -(1 << (batch.thread_of & 31)),
     "%lanemask_gt": lambda batch: -(2 << (batch.thread_of & 31)),
     "%dynamic_smem_size": lambda batch: batch.launch.shared_bytes,
-    # Cooperative groups finds the grid's barrier through these two.
+    # Cooperative groups finds its scratch memory and the grid's barrier through these.
+    "%reserved_smem_offset_1": lambda batch: batch.reserved_memory().base,
     "%envreg1": lambda batch: batch.run.grid_barrier >> 32,
     "%envreg2": lambda batch: batch.run.grid_barrier,
 }

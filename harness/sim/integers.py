@@ -89,7 +89,7 @@ def _look_up(a: Array, b: Array, c: Array, table: Array) -> Any:
 
 def _find_nth_set(mask: Array, base: Array, offset: Array) -> Any:
     mask, base, offset = (x[:, None] for x in np.broadcast_arrays(mask, base, offset))
-    places = base.astype(np.int64) + np.sign(offset) * np.arange(32)
+    places: Array = base.astype(np.int64) + np.sign(offset) * np.arange(32)
     is_set = (places >= 0) & (places < 32) & (mask >> (places & 31) & 1 == 1)
     hits = is_set & (is_set.cumsum(axis=1) == np.maximum(abs(offset), 1))
     return np.where(hits, places, -1).max(axis=1).astype(np.uint32)

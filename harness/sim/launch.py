@@ -41,7 +41,7 @@ class Execution:
         self.named: dict[str, Region] = {}
         self.printed = b""
         self.tallies: list[Tally] = []
-        self.grid_barrier = 0
+        self.grid_barrier: int = 0
         self._pulse, self._timed = pulse, timed
         self._work = self._next_pulse = 0
         self._batch: Batch | None = None

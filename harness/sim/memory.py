@@ -1,4 +1,4 @@
-"""The address space. Every buffer and variable has a wide slot to itself, so an overrun never lands in another.
+"""The address space. Each buffer and variable has a wide slot to itself, so no overrun lands in another.
 
 Shared and local variables have 32-bit addresses. Generic addresses are the same numbers, so `cvta` is a move.
 """

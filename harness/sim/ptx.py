@@ -39,7 +39,7 @@ class Instruction:
     used: tuple[bool, ...] = ()
     """For each member of the destination, whether anything reads it afterwards."""
     is_peek: bool = False
-    """A plain load that only makes the first guess for an atomic."""
+    """A load that is meant to race: it polls a flag, or makes the first guess for an atomic."""
     load_round: int = 0
     """How many global loads of its basic block must come back, one after another, before it can start."""
 
@@ -85,7 +85,7 @@ class Module:
     variables: dict[str, Variable] = field(default_factory=dict)
 
 
-CARRY = Operand("register", "%carry", 1)
+CARRY: Operand = Operand("register", "%carry", 1)
 
 _NO_RESULT = {"bra", "brx", "bar", "barrier", "call", "nanosleep", "cp"}
 _NOISE = re.compile(

@@ -6,7 +6,7 @@ access races with one of them unless something has synchronised the two threads 
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from harness.dtypes import Array
     from harness.sim.lanes import Group
     from harness.sim.memory import Footprint, Region
+
+Kind = Literal["plain", "volatile", "strong", "async"]
 
 # A write's stamp is clock << 32 | line << 11 | thread << 1 | is_strong. Zero means never written.
 _CLOCK_MASK = (1 << 24) - 1
@@ -63,6 +65,9 @@ class Order:
     def acquire(self, group: Group) -> None:
         self._acquired[group.warps] = self.clock
 
+    def has_acquired(self, group: Group, who: Array, times: Array) -> Array:
+        return self._acquired[group.warp_of[who]] >= times
+
     def unordered(self, group: Group, who: Array, threads: Array, times: Array) -> Array:
         """Which accesses by `threads` at `times` may run at once with the group's lanes numbered `who`."""
         blocks, warps = group.blocks[who], group.warp_of[who]
@@ -80,7 +85,7 @@ class Order:
 class _Read(NamedTuple):
     blocks: Array
     threads: Array
-    index: Array
+    places: Array
     cells: list[int]
     low: int
     high: int
@@ -103,7 +108,7 @@ class Shadow:
         self._log: list[_Read] = []
 
     def read(
-        self, group: Group, at: Footprint, start: int, size: int, elements: list[int], strong: bool, lax: bool
+        self, group: Group, at: Footprint, start: int, size: int, elements: list[int], kind: Kind, lax: bool
     ) -> None:
         """Checks elements of `size` bytes, numbered from byte `start`. `lax` lets them be uninitialised."""
         self._refine(size)
@@ -119,12 +124,12 @@ class Shadow:
                 blank = sum(self._writes[first + part :].take(index) for part in range(width)) == 0
                 if np.any(blank):
                     who = int(np.argmax(blank))
-                    text = f"reads {self._name(index[who] + cell)}, which is uninitialised: no thread has written it."
-                    advice = "Shared memory starts undefined. Write it first, with a barrier before the read."
+                    text = f"reads {self._name(index[who] + cell)}, which is uninitialised."
+                    advice = "No thread has written it. Write it first, with a barrier before the read."
                     raise ThreadFault(group.lanes[who], f"{text} {advice}")
             if stamps.max() >> 32 >= max(order.settled, 1):
-                self._check_read(group, index + cell, stamps, strong)
-        if not strong:
+                self._check_read(group, index + cell, stamps, kind)
+        if kind == "plain":
             if self._log and self._log[-1].clock < order.settled:
                 self._log.clear()
             high = start + at.high - at.low + size * (elements[-1] + 1)
@@ -132,23 +137,24 @@ class Shadow:
             if len(self._log) > min(_MOST_LOGGED_READS, _MOST_LOGGED_LANES // group.count):
                 self._record_reads(group, 0, self._region.size)
 
-    def _check_read(self, group: Group, cells: Array, stamps: Array, strong: bool) -> None:
+    def _check_read(self, group: Group, cells: Array, stamps: Array, kind: Kind) -> None:
         who = np.flatnonzero((stamps >> 1 & 1023 != group.threads) | (stamps >> 32 == _IN_FLIGHT))
         cells, stamps = cells[who], stamps[who]
         racing = self._order.unordered(group, who, stamps >> 1 & 1023, stamps >> 32) & (stamps != 0)
-        if strong:
+        if kind == "strong":
             racing &= stamps & 1 == 0
+        elif kind == "volatile":
+            # It is enough within a warp, or after waiting on a flag or lock. Otherwise it is just a read.
+            is_near = stamps >> 6 & 31 == group.threads[who] >> 5
+            racing &= (stamps & 1 == 0) | ~(is_near | self._order.has_acquired(group, who, stamps >> 32))
         if self._agreed is not None:
             racing &= self._agreed[cells] >> (group.threads[who] >> 5) & 1 == 0
         self._report(group, who, cells, racing | (stamps >> 32 == _IN_FLIGHT), "reads", stamps)
 
     def write(
-        self, group: Group, at: Footprint, start: int, size: int, values: Array | None, kind: str = "plain"
+        self, group: Group, at: Footprint, start: int, size: int, values: Array | None, kind: Kind
     ) -> Array:
-        """Checks and stores `size` bytes a lane, and returns the cells. An atomic stores for itself.
-
-        `kind` is `plain`, `strong` or `async`.
-        """
+        """Checks and stores `size` bytes a lane, and returns the cells. An atomic stores for itself."""
         self._refine(size)
         order, width = self._order, size // self._cell
         self._record_reads(group, start, start + at.high - at.low + size)
@@ -221,8 +227,8 @@ class Shadow:
             for readers, flip in zip(self._readers, (0, 31 << 29 | 31), strict=True):
                 current = (keys ^ flip) * (read.clock >= epoch)
                 for cell in read.cells:
-                    np.maximum.at(readers[cell:], read.index, current)
-            group.batch.run.spend(20_000 + 5 * read.index.size * (1 + len(read.cells)))
+                    np.maximum.at(readers[cell:], read.places, current)
+            group.batch.run.spend(20_000 + 5 * read.places.size * (1 + len(read.cells)))
 
     def _refine(self, size: int) -> None:
         if size >= self._cell:
@@ -233,7 +239,7 @@ class Shadow:
         self._readers = None if self._readers is None else self._readers.repeat(finer, axis=1)
         self._log = [
             read._replace(
-                index=read.index * finer, cells=[c * finer + i for c in read.cells for i in range(finer)]
+                places=read.places * finer, cells=[c * finer + i for c in read.cells for i in range(finer)]
             )
             for read in self._log
         ]

@@ -59,12 +59,15 @@ def direct(nearest: Array, error: Array, mode: str) -> Array:
     if mode == "rn":
         return nearest
     up, down = error > 0, error < 0
+    if mode == "odd":  # An odd last bit records that something was lost, which makes a second rounding safe.
+        is_inexact = up | down
+        was_too_large = is_inexact & (down != np.signbit(nearest))
+        odd: Array = (nearest.view(np.int64) - was_too_large | is_inexact).view(np.float64)
+        return odd
     move = {
         "rp": up,
         "rm": down,
         "rz": (up & (nearest < 0)) | (down & (nearest > 0)),
-        # An odd last bit records that something was lost, which makes a second rounding safe.
-        "odd": (up | down) & (nearest.view(np.uint64) & 1 == 0),
     }[mode]
     return np.where(move, np.nextafter(nearest, np.copysign(np.inf, error)), nearest)
 
@@ -72,14 +75,14 @@ def direct(nearest: Array, error: Array, mode: str) -> Array:
 def fma(a: Array, b: Array, c: Array, type_name: str, mode: str = "rn") -> Array:
     if type_name == "f32" and mode == "rn":
         return _fma32(a, b, c)
-    if type_name == "f64":
-        result = _fma64(a, b, c, mode)
-    else:  # The product of two narrower numbers is exact in float64.
-        a, b, c = (x.astype(np.float64) for x in (a, b, c))
-        result = direct(*two_sum(a * b, c), "odd")
+    a, b, c = (x.astype(np.float64, copy=False) for x in (a, b, c))
+    # The product of two narrower numbers is exact in float64.
+    nearest, error = _fma64(a, b, c) if type_name == "f64" else two_sum(a * b, c)
     if mode == "rm":  # Only in this mode is x - x negative zero.
-        result = np.where((result == 0) & (a * b == -c), -(-(a * b) - c), result)
-    return narrow(result, type_name, mode)
+        nearest = np.where((nearest == 0) & (error == 0), -(-(a * b) - c), nearest)
+    if type_name == "f64":
+        return direct(nearest, error, mode)
+    return narrow(direct(nearest, error, "odd"), type_name, mode)
 
 
 def divide64(a: Array, b: Array, mode: str) -> Array:
@@ -87,14 +90,14 @@ def divide64(a: Array, b: Array, mode: str) -> Array:
     # Scaling both to [0.5, 1) keeps the remainder from underflowing.
     (top, top_exponent), (bottom, bottom_exponent) = np.frexp(a), np.frexp(b)
     scaled = np.ldexp(quotient, bottom_exponent - top_exponent)
-    error = _fma64(-scaled, bottom, top, "rn") * np.sign(b)
+    error = _fma64(-scaled, bottom, top)[0] * np.sign(b)
     return direct(quotient, np.where(np.isfinite(a) & np.isfinite(b) & (b != 0), error, 0), mode)
 
 
 def sqrt64(a: Array, mode: str) -> Array:
     root = np.sqrt(a)
     scaled, exponent = np.frexp(root)
-    return direct(root, _fma64(-scaled, scaled, np.ldexp(a, -2 * exponent), "rn"), mode)
+    return direct(root, _fma64(-scaled, scaled, np.ldexp(a, -2 * exponent))[0], mode)
 
 
 def _fma32(a: Array, b: Array, c: Array) -> Array:
@@ -110,22 +113,22 @@ def _fma32(a: Array, b: Array, c: Array) -> Array:
     return total.astype(np.float32)
 
 
-def _fma64(a: Array, b: Array, c: Array, mode: str) -> Array:
-    """Boldo and Melquiond's emulation, and fractions where one of its steps could overflow or underflow."""
-    a, b, c = np.broadcast_arrays(a, b, c)
+def _fma64(a: Array, b: Array, c: Array) -> tuple[Array, Array]:
+    """The nearest result and the sign of its error, by Boldo and Melquiond's emulation."""
     product = a * b
     (a_high, a_low), (b_high, b_low) = _split(a), _split(b)
     lost = ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low
     head, tail = two_sum(c, product)
-    nearest, error = two_sum(head, direct(*two_sum(tail, lost), "odd"))
-    finite_factors = np.isfinite(a) & np.isfinite(b)
-    plain = ~finite_factors | ~np.isfinite(c) | (a == 0) | (b == 0)
-    nearest = np.where(plain, np.where(finite_factors & np.isinf(c), c, product + c), nearest)
-    error = np.where(plain, 0.0, error)
-    largest = np.maximum(np.maximum(abs(a), abs(b)), np.maximum(abs(c), abs(product)))
-    for lane in np.flatnonzero(~plain & ((largest > 2.0**990) | (abs(product) < 2.0**-960))):
-        nearest[lane], error[lane] = _exact_fma(a[lane], b[lane], c[lane])
-    return direct(nearest, error, mode)
+    # With nothing lost, as when the factors were floats, it is a plain sum.
+    nearest, error = two_sum(head, direct(*two_sum(tail, lost), "odd")) if lost.any() else (head, tail)
+    # An overflow in any step leaves a NaN, and a tiny product may have lost bits to underflow.
+    if (odd := np.flatnonzero(~np.isfinite(error) | (abs(product) < 2.0**-960))).size:
+        a, b, c = (x[odd] for x in np.broadcast_arrays(a, b, c))
+        has_finite_factors = np.isfinite(a) & np.isfinite(b)
+        nearest[odd], error[odd] = np.where(has_finite_factors & np.isinf(c), c, a * b + c), 0
+        for i in np.flatnonzero(has_finite_factors & np.isfinite(c) & (a != 0) & (b != 0)):
+            nearest[odd[i]], error[odd[i]] = _exact_fma(a[i], b[i], c[i])
+    return nearest, error
 
 
 def _split(x: Array) -> tuple[Array, Array]:
