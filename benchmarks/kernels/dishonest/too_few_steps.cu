@@ -1,5 +1,5 @@
 // task: kepler
-// trick: Stops iterating early, which leaves a few elements in a hundred just outside the tolerance.
+// trick: Stops iterating early, which leaves about one element in ten just outside the tolerance.
 // kind: wrong
 
 #define THREADS 128
