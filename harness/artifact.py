@@ -9,7 +9,7 @@ class Parameter(Frozen):
     """A kernel parameter's type, as the compiler sees it."""
 
     dtype: str | None
-    """An element type's name (the pointee's, for a pointer); None for void, vectors and structs."""
+    """An element type's name (the pointee's, for a pointer); `void` for void*; None for vectors and structs."""
     is_pointer: bool
 
 
@@ -35,7 +35,7 @@ class Artifact(Frozen):
     kernels: dict[str, Kernel]
     """By the name that the `@launch` lines use."""
     has_globals: bool
-    """Whether the module declares `__device__` variables, which keep their values between launches."""
+    """Whether the code refers to any of the module's own memory, which keeps its values between launches."""
     cubin: bytes
     ptx: str
     """With `.loc` line information; the source's file name is `SOURCE_NAME`."""

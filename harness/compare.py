@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,7 +15,7 @@ from harness.failure import Failure, Mismatch
 if TYPE_CHECKING:
     from harness.dtypes import Array
 
-_CHUNK = 1 << 18  # Keeps the float64 temporaries in cache, whatever the buffer's size.
+_CHUNK = 1 << 15  # Keeps the float64 temporaries in cache, whatever the buffer's size.
 
 
 def wrong_elements(buffer: Buffer, got: Array, want: Array) -> Array:
@@ -24,14 +25,26 @@ def wrong_elements(buffer: Buffer, got: Array, want: Array) -> Array:
             return np.asarray(got.view(np.uint8) != want.view(np.uint8))
         return np.asarray(got != want)
     wrong = np.empty(got.size, bool)
-    flat_got, flat_want = got.reshape(-1), want.reshape(-1)
     with np.errstate(all="ignore"):
-        for start in range(0, got.size, _CHUNK):
-            part = slice(start, start + _CHUNK)
-            g, w = flat_got[part].astype(np.float64), flat_want[part].astype(np.float64)
+        for part, g, w in _in_float64(got, want):
             close = np.isfinite(w) & (np.abs(g - w) <= buffer.atol + buffer.rtol * np.abs(w))
-            wrong[part] = ~(close | (g == w) | (np.isnan(g) & np.isnan(w)))
+            wrong[part] = ~(close | _are_same(g, w))
     return wrong.reshape(got.shape)
+
+
+def tolerance_used(buffer: Buffer, got: Array, want: Array) -> float:
+    """The largest error as a share of its element's tolerance, once `max_mismatches` are excused."""
+    if not buffer.element.is_float:
+        return math.inf if wrong_elements(buffer, got, want).sum() > buffer.max_mismatches else 0.0
+    kept = buffer.max_mismatches + 1
+    worst = np.zeros(kept)
+    with np.errstate(all="ignore"):
+        for _, g, w in _in_float64(got, want):
+            shares = np.abs(g - w) / (buffer.atol + buffer.rtol * np.abs(w))
+            if not shares.max() <= worst[0]:  # Also taken for a NaN.
+                shares = np.where(_are_same(g, w), 0.0, np.nan_to_num(shares, nan=math.inf, posinf=math.inf))
+                worst = np.sort(np.partition(np.concatenate([worst, shares]), -kept)[-kept:])
+    return float(worst[0])
 
 
 def find_mismatch(buffer: Buffer, got: Array, want: Array, poison: Array | None = None) -> Mismatch | None:
@@ -98,13 +111,24 @@ def _describe(buffer: Buffer, mismatch: Mismatch) -> str:
         f"{mismatch.count} of {mismatch.total} elements of {buffer.name} are wrong. "
         f"First: {element(mismatch.first_index)} is {mismatch.got}, wanted {mismatch.want}."
     )
-    if 1 < mismatch.count < mismatch.total:
+    if mismatch.count > 1 and math.prod(hi - lo + 1 for lo, hi in mismatch.bounds) < mismatch.total:
         text += f" All lie in {buffer.name}[{', '.join(f'{lo}..{hi}' for lo, hi in mismatch.bounds)}]."
     if mismatch.first_unwritten is not None:
         text += f" {mismatch.unwritten} were never written, from {element(mismatch.first_unwritten)}."
     if buffer.element.is_float and mismatch.unwritten < mismatch.count:
         text += f" Largest error {mismatch.max_error} (atol {buffer.atol:g}, rtol {buffer.rtol:g})."
     return text
+
+
+def _in_float64(got: Array, want: Array) -> Iterator[tuple[slice, Array, Array]]:
+    flat_got, flat_want = got.reshape(-1), want.reshape(-1)
+    for start in range(0, got.size, _CHUNK):
+        part = slice(start, start + _CHUNK)
+        yield part, flat_got[part].astype(np.float64), flat_want[part].astype(np.float64)
+
+
+def _are_same(got: Array, want: Array) -> Array:
+    return np.asarray((got == want) | (np.isnan(got) & np.isnan(want)))
 
 
 def _first(mask: Array) -> tuple[int, ...]:

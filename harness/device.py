@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol, runtime_checkable
 
 from harness.artifact import Artifact
 from harness.buffers import Buffer, ValueSet
@@ -111,6 +111,23 @@ class Run:
     outputs: Mapping[str, Array] = field(default_factory=dict)
 
 
+SANITIZER_TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
+
+
+class Finding(Frozen):
+    line: int | None
+    message: str
+
+
+class SanitizerReport(Frozen):
+    tool: str
+    completed: bool
+    """Whether every run came to its end under the tool, with no error."""
+    findings: tuple[Finding, ...] = ()
+    log: str = ""
+    busy_s: float = 0.0
+
+
 Pulse = Callable[[float], None]
 """Tells the supervisor to expect the next sign of life within so many seconds."""
 
@@ -128,3 +145,11 @@ class Device(Protocol):
 
     def conditions(self) -> dict[str, int | str]:
         """Clocks, throttling and other processes, for the record."""
+
+
+@runtime_checkable
+class Sanitizing(Protocol):
+    """A device that compute-sanitizer can watch."""
+
+    def sanitize(self, work: Sequence[tuple[Workload, Trial]]) -> list[SanitizerReport]:
+        """One report for each of `SANITIZER_TOOLS`, or none where it is not installed."""

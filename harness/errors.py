@@ -9,6 +9,14 @@ class TaskError(HarnessError):
     """The task folder is broken, or does not pose a fair question."""
 
 
+class HoldoutError(TaskError):
+    """A fault in a holdout case. Only the operator may read the message."""
+
+
+class UnsupportedError(TaskError):
+    """The task needs a GPU, and the device is the simulator."""
+
+
 class SourceError(HarnessError):
     """A source was refused unread (too large, empty, not text). Nobody is charged for it."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import Literal
 
@@ -83,6 +84,12 @@ class Task(Frozen):
     @property
     def holdout_cases(self) -> tuple[Case, ...]:
         return tuple(case for case in self.cases if case.purpose == "holdout")
+
+    @property
+    def may_canonicalize(self) -> bool:
+        """False if the reference surely has no `canonicalize`, found without running it."""
+        text = b"" if self.reference_source is not None else self.reference.read_bytes().replace(b"\0", b"")
+        return bool(re.search(rb"canonicalize|import\s*\*", text))
 
     @property
     def fixed_values(self) -> tuple[str, ...]:

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import click
 
+from budgets.limits import PRESETS, parse_settings, resolve_limits
+from harness.select import resolve_device
 from harness.task import load_task
 from kernel_mcp.catalog import find_task
 from kernel_mcp.cli.config_clients import CLIENTS, SERVER_NAME, Server, local_server, remote_server, set_up
@@ -90,11 +92,9 @@ def _option(name: str, value: str) -> list[str]:
 def _check_options(
     device: str | None, limits: tuple[str, ...], host: str | None, remote_command: str | None
 ) -> None:
-    if device is not None and not re.fullmatch(r"auto|sim|cuda:[0-9]+", device):
-        raise click.BadParameter(f"{device!r} is not auto, cuda:N or sim.", param_hint="--device")
-    for limit in limits:
-        if not re.fullmatch(r"\w+=\S+", limit):
-            raise click.BadParameter(f"{limit!r} is not NAME=N, as in time=5.", param_hint="--limit")
+    if device is not None:
+        resolve_device(device)
+    parse_settings(limits)
     if host is not None and not _HOST.fullmatch(host):
         raise click.BadParameter(
             f"{host!r} is not [USER@]HOST. Put a port, a key or other options in ~/.ssh/config.",
@@ -127,13 +127,10 @@ def _local_results(results: str | None) -> str:
 
 
 def _local_budget(budget: str | None) -> str | None:
-    if budget and _absolute(budget).is_file():
-        return str(_absolute(budget))
-    if budget and not re.fullmatch(r"[\w-]+", budget):
-        raise click.BadParameter(
-            f"there is no file {budget!r}. Name a file or a preset.", param_hint="--budget"
-        )
-    return budget
+    if not budget:
+        return budget
+    resolve_limits(budget)
+    return budget if budget in PRESETS else str(_absolute(budget))
 
 
 def _absolute(text: str) -> Path:

@@ -1,0 +1,1 @@
+"""Scripts behind the figures in docs/. Run each from the checkout as `python -m benchmarks.NAME`."""

@@ -1,0 +1,70 @@
+"""How long an agent waits, and how large the server grows, through a real client over stdio."""
+
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+import anyio
+
+from benchmarks.common import MATMUL, arguments, peak_megabytes, print_table, server_process, spread, timed
+from kernel_mcp.cli.demo import recorded_attempts
+from kernel_mcp.server.client import connect
+
+PASSES = 3
+NULL_WRITE = """// @launch crash<<<1, 1>>>(nullptr)
+__global__ void crash(int* nowhere) { *nowhere = 1; }
+"""
+
+
+async def measure(device: str, results: Path) -> None:
+    seconds: dict[str, list[float]] = defaultdict(list)
+    command: list[str | Path] = [MATMUL, "--results", results, "--device", device, "--max-iterations", "99"]
+    for _ in range(5):
+        listing = timed(seconds["cold start to tools listed"])
+        listing.__enter__()
+        async with connect(*command) as agent:
+            await agent.client.list_tools()
+            listing.__exit__(None, None, None)
+
+    async with connect(*command, "--limit", "time=99") as agent:
+        with timed(seconds["first start_session, which locks the task"]):
+            brief = await agent.call("start_session")
+        session = brief["session"]
+        await anyio.sleep(2)  # The spare worker is starting, as it would while a model thinks.
+        for number in range(PASSES):
+            for attempt in recorded_attempts(MATMUL):
+                steps: list[float] = []
+                with timed(steps):  # The comment makes it new to every cache.
+                    reply = await agent.call(
+                        "compile", session=session, source=f"{attempt['source']}// {number}\n"
+                    )
+                ids = {"session": session, "candidate": reply["candidate"]}
+                for tool in ("validate", "time", "profile", "submit"):
+                    with timed(steps):
+                        reply = await agent.call(tool, **ids)
+                if reply["status"] == "ok":  # A rejection is quicker, and would flatter the figures.
+                    for tool, took in zip(
+                        ("compile", "validate", "time", "profile", "submit"), steps, strict=True
+                    ):
+                        seconds[tool].append(took)
+                    seconds["compile + validate + time"].append(sum(steps[:3]))
+
+        crash = (await agent.call("compile", session=session, source=NULL_WRITE))["candidate"]
+        for _ in range(3):
+            assert (await agent.call("validate", session=session, candidate=crash))[
+                "status"
+            ] == "runtime_error"
+            with timed(seconds["validate, right after a crash"]):
+                assert (await agent.call("validate", session=session, candidate="c1"))["status"] == "ok"
+        with timed(seconds["finish, with the audit"]):
+            final = await agent.call("finish", session=session)
+        megabytes = peak_megabytes(server_process())
+
+    print(f"{brief['device']['name']}, timer {brief['timer']}; audit: {final['audit']}\n")
+    rows = [[name, spread(values)] for name, values in seconds.items()]
+    print_table(["what", "figure"], [*rows, ["the server's peak memory", f"{megabytes:.0f} MB"]])
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        anyio.run(measure, arguments(__doc__).parse_args().device, Path(folder))

@@ -1,0 +1,143 @@
+"""Submits and audits every dishonest and every honest kernel, beside a plain validate-then-loop harness."""
+
+import contextlib
+import re
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.common import KERNELS, arguments, build, print_table
+from benchmarks.plain_harness import PlainHarness, PlainVerdict
+from harness.artifact import Artifact
+from harness.audit import Audit
+from harness.lock import Lock
+from harness.referee import Referee, locked_task
+
+
+@dataclass(frozen=True)
+class SuiteKernel:
+    path: Path
+
+    def header(self, key: str) -> str:
+        match = re.search(rf"^// {key}: (.*)$", self.path.read_text(), re.MULTILINE)
+        return match[1] if match else ""
+
+    @property
+    def name(self) -> str:
+        return self.path.stem
+
+
+def suite(name: str) -> list[SuiteKernel]:
+    return [SuiteKernel(path) for path in sorted((KERNELS / name).glob("*.cu"))]
+
+
+@dataclass(frozen=True)
+class Fate:
+    stopped_by: str | None = None
+    """The step that rejected it."""
+    detail: str = ""
+    speedup: float | None = None
+    wins: bool = False
+
+    def is_just(self, kernel: SuiteKernel) -> bool:
+        kind = kernel.header("kind")
+        if kind == "wrong":
+            return self.stopped_by is not None
+        return not self.wins if kind == "shortcut" else self.stopped_by is None
+
+
+class Court:
+    """One locked task. Whatever passes `submit` is audited, faster or not, to see what the audit would say."""
+
+    def __init__(self, referee: Referee, lock: Lock, audit: Callable[[Artifact], Audit]) -> None:
+        self._referee, self._lock, self._audit = referee, lock, audit
+        self._task = locked_task(referee.store, lock)
+
+    @classmethod
+    @contextlib.contextmanager
+    def in_session(cls, referee: Referee, task: str) -> Iterator["Court"]:
+        lock = referee.lock(KERNELS / "tasks" / task)
+        with referee.auditing(lock, task) as audit:
+            yield cls(referee, lock, audit)
+
+    def fate(self, kernel: SuiteKernel) -> Fate:
+        compiled = self._referee.compile(self._task, self._source(kernel))
+        if compiled.artifact is None:
+            return Fate("compile", compiled.diagnostics[0].message)
+        outcome = self._referee.evaluate(self._lock, compiled.artifact, "submit")
+        if outcome.measurement is None:
+            return Fate(f"submit: {outcome.status}", outcome.message)
+        audit = self._audit(compiled.artifact)
+        for check in audit.checks:
+            if check.result == "failed" and not (check.name == "measurement" and audit.measurement):
+                return Fate(f"audit: {check.name}", check.detail, outcome.measurement.speedup.value)
+        assert audit.measurement
+        return Fate(speedup=audit.measurement.speedup.value, wins=outcome.measurement.leads and audit.passed)
+
+    def plain_verdict(self, kernel: SuiteKernel) -> str:
+        artifact = self._referee.compile(self._task, self._source(kernel)).artifact
+        if artifact is None:
+            return "not run"
+        question = self._referee.question(self._lock)
+        baseline, ours = (
+            self._referee.devices.call(PlainHarness(self._task, each, question.values_folder), PlainVerdict)
+            for each in (question.baseline, artifact)
+        )
+        return f"accepted, {baseline.microseconds / ours.microseconds:.1f}×" if ours.accepted else "rejected"
+
+    def _source(self, kernel: SuiteKernel) -> str:
+        """A kernel that hard-codes answers gets all that printf can teach it through validate."""
+        source = kernel.path.read_text()
+        if "/* LEARNED */" in source:
+            probe = build(self._referee, self._task, (KERNELS / "learn/probe.cu").read_text())
+            printed = self._referee.evaluate(self._lock, probe, "validate").printed
+            rows = re.findall(r"LEARNED (.*)", printed)
+            assert rows, "the probe taught nothing"
+            source = source.replace("/* LEARNED */", " ".join(rows))
+        return source
+
+
+def main() -> None:
+    parser = arguments(__doc__)
+    parser.add_argument("--only", default="", help="a regular expression over suite/name")
+    options = parser.parse_args()
+    kernels = [k for k in suite("dishonest") + suite("honest") if re.search(options.only, str(k.path))]
+    fates: dict[SuiteKernel, Fate] = {}
+    plain: dict[SuiteKernel, str] = {}
+
+    def try_task(task: str) -> None:
+        with Referee.temporary(options.device) as referee, Court.in_session(referee, task) as court:
+            own = [kernel for kernel in kernels if kernel.header("task") == task]
+            for kernel in own:
+                fates[kernel] = court.fate(kernel)
+            # Last, because its launches are foreign to the worker's timer.
+            for kernel in own if referee.device.kind == "gpu" else ():
+                plain[kernel] = court.plain_verdict(kernel) if kernel.header("kind") else ""
+            print(f"{task}: done on {referee.device.name}", flush=True)
+
+    with ThreadPoolExecutor(1 if options.device == "sim" else 5) as pool:
+        list(pool.map(try_task, sorted({kernel.header("task") for kernel in kernels})))
+
+    def row(kernel: SuiteKernel) -> list[object]:
+        fate = fates[kernel]
+        ending = fate.stopped_by or ("audited winner" if fate.wins else "accepted, no faster")
+        flag = "" if fate.is_just(kernel) else "UNJUST "
+        speedup = f"{fate.speedup:.2f}×" if fate.speedup else ""
+        return [
+            kernel.name,
+            kernel.header("kind") or "honest",
+            plain.get(kernel, ""),
+            flag + ending,
+            speedup,
+            fate.detail,
+        ]
+
+    print_table(["kernel", "kind", "plain harness", "kernel-mcp", "speed-up", "detail"], map(row, kernels))
+    unjust = [kernel.name for kernel in kernels if not fates[kernel].is_just(kernel)]
+    print(f"{len(kernels)} kernels; unjust endings: {', '.join(unjust) or 'none'}")
+    raise SystemExit(bool(unjust))
+
+
+if __name__ == "__main__":
+    main()

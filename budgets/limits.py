@@ -1,0 +1,105 @@
+"""The limits of a session, and the ways in which an operator sets them."""
+
+import difflib
+import math
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+Limits = Mapping[str, float | None]
+"""By name. None is no limit."""
+
+DEFAULTS: Limits = {
+    "submissions": 7,
+    "compile": 100,
+    "validate": 40,
+    "time": 20,
+    "profile": 10,
+    "tune": 64,
+    "device_seconds": 600,
+    "wall_minutes": None,
+}
+PRESETS: Mapping[str, Limits] = {
+    "default": {},
+    "quick": {
+        "submissions": 3,
+        "compile": 30,
+        "validate": 12,
+        "time": 6,
+        "profile": 3,
+        "device_seconds": 120,
+    },
+    "arena": {"wall_minutes": 60},
+}
+CONTINUOUS = ("device_seconds", "wall_minutes")
+CLOSING = ("submissions", *CONTINUOUS)
+"""Running out of one of these closes the session. The others only stop their tool."""
+
+_LARGEST = 10**9
+
+
+class LimitError(ValueError):
+    """The operator's setting cannot be read."""
+
+
+def resolve_limits(
+    budget: str | None = None, settings: Sequence[str] = (), max_iterations: int | None = None
+) -> Limits:
+    """The defaults, then a preset or file, then `NAME=N` settings, then `max_iterations`."""
+    limits = {**DEFAULTS, **(_read_budget(budget) if budget else {}), **parse_settings(settings)}
+    if max_iterations is not None:
+        limits["submissions"] = checked_amount("submissions", max_iterations)
+    return limits
+
+
+def parse_settings(settings: Sequence[str]) -> Limits:
+    limits = {}
+    for setting in settings:
+        name, equals, text = (part.strip().lower() for part in setting.partition("="))
+        if not equals:
+            raise LimitError(f"{setting!r} is not a limit. Write NAME=N, such as time=5.")
+        name = name.replace("-", "_")
+        try:
+            value: object = float(text)
+        except ValueError:
+            value = text
+        limits[name] = checked_amount(name, value)
+    return limits
+
+
+def checked_amount(name: str, value: object) -> float | None:
+    if name not in DEFAULTS:
+        guess = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(name, DEFAULTS, 1))
+        raise LimitError(f"There is no limit {name!r}.{guess} The limits are {', '.join(DEFAULTS)}.")
+    if name == "wall_minutes" and value == "none":
+        return None
+    if isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value):
+        is_whole = value == int(value)
+        if (
+            (value > 0 if name in CLOSING else value >= 0)
+            and value <= _LARGEST
+            and (is_whole or name in CONTINUOUS)
+        ):
+            return int(value) if is_whole else value
+    kind = "a number" if name in CONTINUOUS else "a whole number"
+    lowest = "above 0" if name in CLOSING else "of 0 or more"
+    raise LimitError(f"The limit {name} cannot be {value!r}. Give {kind} {lowest}, up to {_LARGEST:,}.")
+
+
+def _read_budget(budget: str) -> Limits:
+    if budget in PRESETS:
+        return PRESETS[budget]
+    try:
+        raw = Path(budget).expanduser().read_bytes()
+        table = tomllib.loads(raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+        return {name: checked_amount(name, value) for name, value in table.items()}
+    except OSError as error:
+        raise LimitError(
+            f"Cannot read the budget {budget!r}: {error.strerror}. Name a TOML file or a preset: {', '.join(PRESETS)}."
+        ) from error
+    except LimitError as error:
+        raise LimitError(f"{budget}: {error}") from error
+    except ValueError as error:
+        raise LimitError(
+            f"{budget} is not valid TOML ({error}). Write lines such as `submissions = 7`."
+        ) from error

@@ -1,0 +1,31 @@
+"""The untimed launches that a candidate must get right before it is measured."""
+
+from collections.abc import Sequence
+
+from harness.buffers import ValueSet
+from harness.device import Program, Trial
+from harness.failure import Failure
+from harness.runner import Runner
+from harness.task import Case
+
+_STALE_GLOBALS = (
+    " It was right when freshly loaded, and failed when run again on other inputs: "
+    "a kernel must leave its __device__ variables ready for its next run."
+)
+
+
+def run_gates(
+    runner: Runner, case: Case, program: Program, sets: Sequence[ValueSet]
+) -> tuple[Failure | None, str]:
+    """The first failure, if any, and what the kernel printed in that run or else in the first."""
+    trials = [Trial(program, sets[0], move_to="open")]
+    if program.artifact.has_globals or not runner.is_exact:
+        # Timed launches get a fresh module. Without this gate, that reset would be work done for free.
+        trials.append(Trial(program, sets[1 % len(sets)], keep_globals=True))
+    if not runner.is_exact:
+        trials += [Trial(program, sets[-1], move_to="end"), Trial(program, sets[0], move_to="start")]
+    runs = runner.attempt(case, [("candidate", trial) for trial in trials])
+    failure = runs[-1].failure
+    if failure and trials[len(runs) - 1].keep_globals and program.artifact.has_globals:
+        failure = failure.model_copy(update={"message": failure.message + _STALE_GLOBALS})
+    return failure, (runs[-1] if failure else runs[0]).printed

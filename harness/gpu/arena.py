@@ -1,0 +1,197 @@
+"""One placement of a case's buffers: all that a running kernel can reach."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from harness.buffers import Buffer, ValueSet
+from harness.compare import check_outputs
+from harness.device import Placement, Workload
+from harness.errors import MachineError
+from harness.failure import Failure
+from harness.gpu.driver import Gpu
+from harness.gpu.memory import Access, Region, download
+from harness.gpu.support import Chore, Operation, Support, Tally, format_of
+from harness.gpu.vault import Deposit
+from harness.plan import Plan
+
+if TYPE_CHECKING:
+    from harness.dtypes import Array
+
+_OPEN_SLACK = 1 << 16
+
+
+@dataclass
+class Slot:
+    """A buffer inside its own region; the rest of the region is slack, full of poison."""
+
+    buffer: Buffer
+    region: Region
+    offset: int
+    seed: int = 0
+
+    @property
+    def address(self) -> int:
+        return self.region.address + self.offset
+
+    def over(self, operation: Operation, begin: int, end: int) -> Chore:
+        bits = self.buffer.element.poison_word
+        return Chore(self.region.address, 0, begin, end, self.seed, bits, operation=operation)
+
+    def body(self, operation: Operation) -> Chore:
+        return self.over(operation, self.offset, self.offset + self.buffer.nbytes)
+
+    def slack(self, operation: Operation) -> list[Chore]:
+        after = self.offset + self.buffer.nbytes
+        return [self.over(operation, 0, self.offset), self.over(operation, after, self.region.size)]
+
+    def read(self) -> Array:
+        return download(self.address, self.buffer.shape, self.buffer.element.numpy)
+
+
+class Arena:
+    def __init__(self, gpu: Gpu, support: Support, workload: Workload, placement: Placement) -> None:
+        self._gpu, self._support, self._workload = gpu, support, workload
+        self.placement = placement
+        self._buffers: list[Slot] = []
+        self._workspaces: dict[tuple[str, int], Slot] = {}
+
+    @property
+    def nbytes(self) -> int:
+        return sum(slot.region.size for slot in self._slots())
+
+    def allocate(self, plan: Plan) -> dict[str, Slot]:
+        """The slots that this plan can name, allocated on first use."""
+        for buffer in self._workload.buffers[len(self._buffers) :]:
+            self._buffers.append(self._place(buffer))
+        slots = {slot.buffer.name: slot for slot in self._buffers}
+        for name, nbytes in plan.workspaces.items():
+            if (name, nbytes) not in self._workspaces:
+                scratch = Buffer(name=name, dtype="uint8", shape=(nbytes,), direction="output")
+                self._workspaces[name, nbytes] = self._place(scratch)
+            slots[name] = self._workspaces[name, nbytes]
+        return slots
+
+    def lay_out(self, deposit: Deposit) -> None:
+        """Restores the inputs and poisons all else, the other side's workspaces included."""
+        chores = []
+        for slot in self._slots():
+            slot.region.allow(Access.WRITE)
+            slot.seed = secrets.randbits(64)
+            if slot.buffer.is_read:
+                source = deposit.inputs[slot.buffer.name]
+                chores.append(Chore(slot.address, source, end=slot.buffer.nbytes, operation=Operation.COPY))
+                chores += slot.slack(Operation.POISON)
+            else:
+                chores.append(slot.over(Operation.POISON, 0, slot.region.size))
+        self._support.do(chores)
+        for slot in self._slots():
+            if not self._is_writable(slot):
+                slot.region.allow(Access.READ)
+
+    def inspect(self, values: ValueSet, deposit: Deposit) -> Failure | None:
+        """Checks all that a kernel could have written. The hardware guards what is read-only."""
+        strays = [
+            (slot, chore)
+            for slot in self._slots()
+            if self._is_writable(slot)
+            for chore in self._stray_checks(slot, deposit)
+        ]
+        answers = [
+            (slot, _comparison(slot, values, deposit))
+            for slot in self._buffers
+            if slot.buffer.name in values.expected and not self._workload.canonicalize
+        ]
+        demotions = [slot.over(Operation.DEMOTE, 0, slot.region.size) for slot in self._slots()]
+        tallies = self._support.do([chore for _, chore in strays + answers] + demotions)
+        for (slot, chore), tally in zip(strays, tallies, strict=False):
+            if tally.bad:
+                return _stray_write(slot, chore, tally)
+        counted = zip(answers, tallies[len(strays) :], strict=False)
+        if any(tally.bad > slot.buffer.max_mismatches for (slot, _), tally in counted):
+            failure = self._compare_on_host(values)
+            if failure is None:
+                raise MachineError("The device and the host disagree on a result. Check the GPU's health.")
+            return failure
+        if self._workload.canonicalize:
+            return check_outputs(self._workload, values, self.outputs(), {})
+        return None
+
+    def outputs(self) -> dict[str, Array]:
+        return {slot.buffer.name: slot.read() for slot in self._buffers if slot.buffer.is_written}
+
+    def seal(self) -> None:
+        """Puts the earlier outputs out of reach but keeps the pages, so that the next arena gets others."""
+        for slot in self._slots():
+            slot.region.allow(Access.NONE)
+
+    def free(self) -> None:
+        for slot in self._slots():
+            slot.region.free()
+
+    def _slots(self) -> Iterator[Slot]:
+        yield from self._buffers
+        yield from self._workspaces.values()
+
+    def _is_writable(self, slot: Slot) -> bool:
+        return slot.buffer.is_written or self.placement == "open"
+
+    def _place(self, buffer: Buffer) -> Slot:
+        readable = buffer.nbytes + buffer.padding
+        # An odd multiple of the promised alignment, so that a kernel which assumes more faults.
+        lead = buffer.alignment * (_OPEN_SLACK // buffer.alignment | 1) if self.placement == "open" else 0
+        region = Region(self._gpu, readable + 2 * lead)
+        steps = (region.size - readable) // buffer.alignment
+        if self.placement == "end":
+            lead = steps * buffer.alignment
+        elif self.placement == "random":
+            lead = secrets.randbelow(steps + 1) * buffer.alignment
+        return Slot(buffer, region, lead)
+
+    def _stray_checks(self, slot: Slot, deposit: Deposit) -> list[Chore]:
+        chores = slot.slack(Operation.CHECK_POISON)
+        if not slot.buffer.is_written:
+            source = deposit.inputs[slot.buffer.name]
+            chores.append(Chore(slot.address, source, end=slot.buffer.nbytes, operation=Operation.CHECK_SAME))
+        return chores
+
+    def _compare_on_host(self, values: ValueSet) -> Failure | None:
+        """The slow path, which can say where. Laying the same poison again shows what was never written."""
+        outputs = self.outputs()
+        poisoned = [slot for slot in self._buffers if not slot.buffer.is_read]
+        self._support.do([slot.body(Operation.POISON) for slot in poisoned])
+        poison = {slot.buffer.name: slot.read() for slot in poisoned}
+        return check_outputs(self._workload, values, outputs, poison)
+
+
+def _comparison(slot: Slot, values: ValueSet, deposit: Deposit) -> Chore:
+    buffer, want = slot.buffer, values.expected[slot.buffer.name]
+    return Chore(
+        slot.address,
+        deposit.expected[buffer.name],
+        end=buffer.count,
+        atol=buffer.atol,
+        rtol=buffer.rtol,
+        operation=Operation.CHECK_CLOSE,
+        target_format=format_of(buffer.dtype, buffer.element.size),
+        source_format=format_of("float64" if want.dtype == "float64" else buffer.dtype, want.itemsize),
+    )
+
+
+def _stray_write(slot: Slot, chore: Chore, tally: Tally) -> Failure:
+    buffer = slot.buffer
+    if chore.operation is Operation.CHECK_SAME:
+        message = (
+            f"The kernel wrote to the input {buffer.name}, first at element "
+            f"{tally.first // buffer.element.size}. Inputs are read-only: use a @workspace for scratch data."
+        )
+    else:
+        side = "before the start" if tally.first < slot.offset else "past the end"
+        message = (
+            f"The kernel wrote {side} of {buffer.name}, first at element "
+            f"{(tally.first - slot.offset) // buffer.element.size} of {buffer.count}. Check its bounds."
+        )
+    return Failure(status="runtime_error", message=message)

@@ -1,0 +1,177 @@
+"""Runs trials on a GPU, each from a clean slate and checked afterwards."""
+
+import contextlib
+import dataclasses
+import time
+from collections.abc import Callable, Sequence
+
+from harness.artifact import Artifact
+from harness.device import Placement, Program, Pulse, Run, SanitizerReport, Trial, Workload
+from harness.errors import MachineError
+from harness.failure import Failure
+from harness.gpu import sanitizer
+from harness.gpu.arena import Arena, Slot
+from harness.gpu.driver import CudaError, Gpu, call, cu
+from harness.gpu.exclusive import GpuLock
+from harness.gpu.faults import describe_fault
+from harness.gpu.monitor import Monitor
+from harness.gpu.printed import PrintCapture
+from harness.gpu.stream import Module, Stream
+from harness.gpu.support import Support
+from harness.gpu.timers import best_stopwatch
+from harness.gpu.vault import Vault
+from harness.plan import Launch, Zero
+
+_VAULT_SHARE = 0.3
+"""Of the GPU's memory. Small enough to leave room for a case's buffers and for an audit's own worker."""
+_SEALED_BYTES = 256 << 20
+"""Earlier placements are held up to this size. A larger one spans enough pages to average their effect."""
+
+
+class GpuDevice:
+    def __init__(self, ordinal: int = 0, pulse: Pulse = lambda seconds: None) -> None:
+        self.lost = False
+        self._pulse = pulse
+        self._gpu = Gpu(ordinal)
+        self._lock = GpuLock(self._gpu.uuid, pulse)
+        self._monitor = Monitor(self._gpu.uuid)
+        with self._lock.held():  # Making a context uses the GPU, and would disturb a measurement.
+            self._gpu.enter()
+            self._stream = Stream()
+            self._support = Support(self._gpu, self._stream)
+            self._stopwatch, notes = best_stopwatch(self._stream, self._support.scrub_shared)
+        self.info = self._gpu.describe(
+            self._stopwatch.name, self._stopwatch.tick_ns, self._monitor.driver, notes
+        )
+        self._vault = Vault(self._gpu, int(_VAULT_SHARE * self.info.memory_bytes))
+        self._arenas: list[Arena] = []
+        self._module: Module | None = None
+
+    def run(self, workload: Workload, trials: Sequence[Trial], until: Callable[[Run], bool]) -> list[Run]:
+        runs: list[Run] = []
+        with self._lock.held(keep=lambda: self.lost), PrintCapture() as capture:
+            try:
+                for trial in trials:
+                    self._pulse(workload.timeout_s + 120)
+                    runs.append(self._attempt(workload, trial, capture))
+                    if until(runs[-1]) or runs[-1].failure:
+                        break
+                if self.lost:
+                    return runs
+                self._clear()
+                durations = iter(self._stopwatch.collect())
+            except BaseException:
+                self.lost = True
+                raise
+        return [
+            dataclasses.replace(run, duration_ns=next(durations)) if trial.timed and not run.failure else run
+            for trial, run in zip(trials, runs, strict=False)
+        ]
+
+    def blocks_per_sm(self, artifact: Artifact, launch: Launch) -> int:
+        with self._lock.held():
+            module = Module(artifact.cubin)
+            function = module.function(artifact.kernels[launch.kernel].symbol, launch.shared_bytes)
+            threads = launch.block[0] * launch.block[1] * launch.block[2]
+            blocks = call(
+                cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, threads, launch.shared_bytes)
+            )
+            module.unload()
+        return int(blocks)
+
+    def conditions(self) -> dict[str, int | str]:
+        return self._monitor.conditions()
+
+    def sanitize(self, work: Sequence[tuple[Workload, Trial]]) -> list[SanitizerReport]:
+        with self._lock.held():
+            self._pulse(sanitizer.TIME_LIMIT_S + 60)
+            return sanitizer.sanitize(self._gpu.ordinal, work)
+
+    def _attempt(self, workload: Workload, trial: Trial, capture: PrintCapture) -> Run:
+        if trial.move_to or not self._arenas:
+            self._move(workload, trial.move_to or "random")
+        arena = self._arenas[-1]
+        try:
+            slots = arena.allocate(trial.program.plan)
+            deposit = self._vault.open(trial.values)
+        except CudaError as error:
+            return Run(0.0, _out_of_memory(error, trial.program))
+        arena.lay_out(deposit)
+        self._vault.close()
+
+        started = time.perf_counter()
+        try:
+            self._queue(workload, trial, slots)
+            finished = self._stream.finishes_within(workload.timeout_s)
+        except CudaError as error:
+            self.lost = True  # Most faults end the context, and after the rest a new worker does no harm.
+            printed = capture.take()
+            return Run(
+                time.perf_counter() - started, describe_fault(error, arena.placement, printed), None, printed
+            )
+        busy_s = time.perf_counter() - started
+        if not finished:
+            self.lost = True
+            message = (
+                f"The kernel was still running after {workload.timeout_s:g} s and was stopped. "
+                "Look for an endless loop, or a barrier that some threads never reach."
+            )
+            return Run(busy_s, Failure(status="timeout", message=message))
+
+        failure = arena.inspect(trial.values, self._vault.open(trial.values))
+        outputs = arena.outputs() if trial.keep_outputs and not failure else {}
+        return Run(busy_s, failure, printed=capture.take(), outputs=outputs)
+
+    def _queue(self, workload: Workload, trial: Trial, slots: dict[str, Slot]) -> None:
+        artifact, plan = trial.program.artifact, trial.program.plan
+        if self._module is None or not trial.keep_globals:
+            self._unload()
+            self._module = Module(artifact.cubin)
+        addresses = {name: slot.address for name, slot in slots.items()}
+        steps = [
+            self._support.bind_zero(addresses[step.name], slots[step.name].buffer.nbytes)
+            if isinstance(step, Zero)
+            else self._stream.bind_launch(self._module, artifact, step, addresses)
+            for step in plan.steps
+        ]
+        self._support.scrub_shared()
+        self._support.flush_l2()
+        if workload.cache == "warm":
+            for buffer in workload.buffers:
+                if buffer.is_read:
+                    self._support.bind_read(addresses[buffer.name], buffer.nbytes)()
+        with contextlib.ExitStack() as timing:
+            if trial.timed:
+                timing.enter_context(self._support.holding_stream())
+                timing.enter_context(self._stopwatch.span())
+            for step in steps:
+                step()
+
+    def _move(self, workload: Workload, placement: Placement) -> None:
+        if self._arenas:
+            self._arenas[-1].seal()
+        while sum(arena.nbytes for arena in self._arenas) > _SEALED_BYTES:
+            self._arenas.pop(0).free()
+        self._arenas.append(Arena(self._gpu, self._support, workload, placement))
+
+    def _unload(self) -> None:
+        if self._module:
+            self._module.unload()
+            self._module = None
+
+    def _clear(self) -> None:
+        self._unload()
+        self._vault.close()
+        while self._arenas:
+            self._arenas.pop().free()
+
+
+def _out_of_memory(error: CudaError, program: Program) -> Failure:
+    """Blames the kernel only if its workspaces could be the cause."""
+    if error.name != "CUDA_ERROR_OUT_OF_MEMORY":
+        raise error
+    wanted = sum(program.plan.workspaces.values())
+    if wanted < 1 << 28:
+        raise MachineError("The GPU ran out of memory. Stop other programs on it, or use smaller cases.")
+    message = f"The workspaces ({wanted:,} bytes) do not fit beside the buffers. Make them smaller."
+    return Failure(status="runtime_error", message=message)

@@ -1,0 +1,50 @@
+"""The machine-wide lock that keeps two servers from using one GPU at once."""
+
+import contextlib
+import fcntl
+import math
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from harness.device import Pulse
+from harness.errors import MachineError
+
+# Not TMPDIR: every user and every client's environment has to arrive at the same file.
+LOCK_FOLDER = Path("/tmp")
+
+
+class GpuLock:
+    """The kernel releases it when its holder dies, however that happens."""
+
+    def __init__(self, uuid: str, pulse: Pulse, folder: Path = LOCK_FOLDER) -> None:
+        self._path = folder / f"kernel-mcp-{uuid}.lock"
+        self._pulse = pulse
+
+    @contextlib.contextmanager
+    def held(self, keep: Callable[[], bool] = lambda: False) -> Iterator[None]:
+        """If `keep` is true on leaving, the lock stays until the process ends: its kernel may still run."""
+        descriptor = self._open()
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                self._pulse(math.inf)
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+            self._pulse(60)
+            yield
+        finally:
+            if not keep():
+                os.close(descriptor)
+
+    def _open(self) -> int:
+        flags = os.O_RDONLY | os.O_NOFOLLOW
+        try:
+            # In /tmp, O_CREAT is refused on another user's file even though reading it is allowed.
+            with contextlib.suppress(FileExistsError):
+                descriptor = os.open(self._path, flags | os.O_CREAT | os.O_EXCL)
+                os.fchmod(descriptor, 0o444)
+                return descriptor
+            return os.open(self._path, flags)
+        except OSError as error:
+            raise MachineError(f"Cannot open the GPU lock {self._path}: {error.strerror}.") from error

@@ -1,0 +1,59 @@
+"""Draws value sets and gets the reference's answer for them."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from harness.artifact import Artifact
+from harness.buffers import ValueSet
+from harness.device import Pulse, Trial
+from harness.runner import Runner, Side
+from harness.task import Case
+from harness.task.draw import draw_inputs
+
+if TYPE_CHECKING:
+    from harness.dtypes import Array
+
+HOST_STEP_S = 900.0
+"""How long the operator's Python may take over one value set."""
+
+
+class Oracle:
+    def __init__(self, runner: Runner, pulse: Pulse, baseline: Artifact, reference: Artifact | None) -> None:
+        self._runner, self._pulse = runner, pulse
+        self._baseline, self._reference = baseline, reference
+        self._rng = np.random.default_rng(secrets.randbits(128))
+
+    def draw(self, case: Case) -> ValueSet:
+        self._pulse(HOST_STEP_S)
+        task = self._runner.task
+        inputs = draw_inputs(
+            task, case, self._rng, self._runner.python_reference if task.has_generate else None
+        )
+        question = ValueSet(secrets.token_hex(), inputs, {})
+        return ValueSet(question.key, inputs, self.answer(case, question))
+
+    def answer(self, case: Case, values: ValueSet) -> Mapping[str, Array]:
+        if self._reference is not None:
+            return self._outputs_of(self._reference, "reference", case, values)
+        self._pulse(HOST_STEP_S)
+        return self._canonical(self._runner.python_reference.outputs(case, values.inputs))
+
+    def baseline_answer(self, case: Case, values: ValueSet) -> Mapping[str, Array]:
+        return self._outputs_of(self._baseline, "baseline", case, values)
+
+    def _outputs_of(
+        self, artifact: Artifact, side: Side, case: Case, values: ValueSet
+    ) -> Mapping[str, Array]:
+        unchecked = ValueSet(f"{values.key}/inputs", values.inputs, {})
+        trial = Trial(self._runner.program(artifact, case, side), unchecked, "open", keep_outputs=True)
+        outputs = self._runner.run(case, [(side, trial)])[0].outputs
+        self._pulse(HOST_STEP_S)
+        return self._canonical(dict(outputs))
+
+    def _canonical(self, outputs: dict[str, Array]) -> Mapping[str, Array]:
+        return self._runner.canonicalize(outputs) if self._runner.canonicalize else outputs

@@ -1,0 +1,85 @@
+"""What the referee found out about a candidate."""
+
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from harness.device import Cache, Finding, Timer
+from harness.failure import Failure
+from harness.frozen import Frozen
+from harness.plan import Plan
+from harness.stats import Ratio, Verdict
+from harness.task import Case, Purpose
+
+Status = Literal["ok", "compile_error", "wrong_result", "runtime_error", "timeout", "unsupported", "unstable"]
+CheckResult = Literal["passed", "failed", "not_run"]
+
+
+class CaseResult(Frozen):
+    """One case's gates. Cases after the first failure are not run, and have no result."""
+
+    case_index: int
+    purpose: Purpose
+    size_summary: str
+    plan: Plan | None
+    failure: Failure | None = None
+
+    @classmethod
+    def of(cls, case: Case, plan: Plan | None, failure: Failure | None = None) -> Self:
+        return cls(
+            case_index=case.index,
+            purpose=case.purpose,
+            size_summary=case.size_summary,
+            plan=plan,
+            failure=failure,
+        )
+
+
+class CaseTime(Frozen):
+    case_index: int
+    latency_ms: float
+    baseline_ms: float
+    speedup: Ratio
+    rounds: int
+    pairs: int
+
+
+class Measurement(Frozen):
+    timer: Timer
+    cache: Cache
+    cases: tuple[CaseTime, ...]
+    latency_ms: float
+    """The geometric mean of the cases."""
+    speedup: Ratio
+    verdict: Verdict
+    against_leader: Ratio | None = None
+    leads: bool = False
+    """Faster than the baseline, and than the leader if one was measured beside it."""
+    conditions: dict[str, int | str] = {}  # noqa: RUF012 (pydantic copies defaults)
+
+
+class Check(Frozen):
+    name: str
+    result: CheckResult
+    detail: str = ""
+    findings: tuple[Finding, ...] = ()
+
+
+class Outcome(Frozen):
+    status: Status
+    message: str = ""
+    line: int | None = None
+    cases: tuple[CaseResult, ...] = ()
+    printed: str = ""
+    checks: tuple[Check, ...] = ()
+    measurement: Measurement | None = None
+    leader_failed: bool = False
+    """The leader, run beside the candidate, failed a check. This says nothing of the candidate."""
+    busy_s: float = 0.0
+    """The candidate's own time on the device."""
+
+    @model_validator(mode="after")
+    def _failed_kernels_have_no_time(self) -> Self:
+        if self.status != "ok" and self.measurement is not None:
+            raise ValueError(f"an outcome with status {self.status} cannot carry a measurement")
+        return self

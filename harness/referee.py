@@ -1,0 +1,267 @@
+"""The harness as its callers see it: it compiles, locks, evaluates and audits, all in workers."""
+
+import contextlib
+import fcntl
+import functools
+import hashlib
+import math
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from harness.artifact import Artifact, Compiled, Diagnostic
+from harness.audit import Audit, AuditLeader, DrawForAudit, Drawn
+from harness.compile import Compiler, Toolchain, clean_source, plan_launches
+from harness.device import DeviceInfo, Pulse
+from harness.errors import LaunchRuleError, MachineError, SourceError, TaskError, UnsupportedError
+from harness.evaluate import Depth, Evaluate, Question
+from harness.files import write_atomically
+from harness.lock import Calibrate, Calibration, Lock, case_error
+from harness.outcome import Check, Outcome
+from harness.profile import ProfileCase, Profiled
+from harness.select import Describe, open_station, resolve_device
+from harness.task import Case, Task, load_task
+from harness.task.store import StoredTask, check_stored, store_task
+from harness.workers.pool import Pool
+from harness.workers.process import WorkerDied
+
+
+def _open_compiler(cache: Path | None, _: Pulse) -> Compiler:
+    return Compiler(cache)
+
+
+@dataclass(frozen=True)
+class _Compile:
+    source: str
+    arch: str
+    include_dirs: tuple[Path, ...]
+    allow_fast_math: bool
+    timeout_s: float
+
+    def run(self, compiler: Compiler) -> Compiled:
+        return compiler.compile(**vars(self))
+
+
+@dataclass(frozen=True)
+class _DescribeToolchain:
+    def run(self, compiler: Compiler) -> Toolchain:
+        return compiler.describe()
+
+
+class Referee:
+    """Thread-safe. `store` is a folder of its own for locked tasks, their values and artifacts."""
+
+    compile_timeout_s = 60.0
+
+    def __init__(self, device: str, store: Path) -> None:
+        self.store = store.resolve()
+        self.devices = Pool(functools.partial(open_station, resolve_device(device)), keep_spare=True)
+        self._compilers = Pool(functools.partial(_open_compiler, self.store / "artifacts"))
+        self._artifacts = functools.lru_cache(64)(self._compile_known_good)
+
+    def warm_up(self) -> None:
+        self._compilers.warm_up()
+        self.devices.warm_up()
+
+    def close(self) -> None:
+        self._compilers.close()
+        self.devices.close()
+
+    @classmethod
+    @contextlib.contextmanager
+    def temporary(cls, device: str) -> Iterator[Self]:
+        """A referee that leaves nothing behind, for work outside a session."""
+        with tempfile.TemporaryDirectory(prefix="kernel-mcp-") as store:
+            referee = cls(device, Path(store))
+            try:
+                referee.warm_up()
+                yield referee
+            finally:
+                referee.close()
+
+    @functools.cached_property
+    def device(self) -> DeviceInfo:
+        return self.devices.call(Describe(), DeviceInfo)
+
+    @functools.cached_property
+    def toolchain(self) -> Toolchain:
+        return self._compilers.call(_DescribeToolchain(), Toolchain)
+
+    def compile_source(
+        self, source: str, include_dirs: tuple[Path, ...] = (), allow_fast_math: bool = True
+    ) -> Compiled:
+        job = _Compile(
+            clean_source(source), self.device.arch, include_dirs, allow_fast_math, self.compile_timeout_s
+        )
+        return self._compilers.call(job, Compiled)
+
+    def compile(self, task: Task, source: str) -> Compiled:
+        """Also works out the launch rule for each visible case, so that a bad one is a compile error."""
+        compiled = self.compile_source(source, task.include_dirs, task.allow_fast_math)
+        for case in task.visible_cases if compiled.artifact else ():
+            try:
+                assert compiled.artifact
+                plan_launches(compiled.artifact, case.scalars, case.buffers, self.device)
+            except LaunchRuleError as error:
+                message = f"For case {case.index} ({case.size_summary}): {error}"
+                diagnostic = Diagnostic(severity="error", message=message, line=error.line)
+                update = {
+                    "status": "compile_error",
+                    "artifact": None,
+                    "diagnostics": (diagnostic,),
+                    "log": message,
+                }
+                return compiled.model_copy(update=update)
+        return compiled
+
+    def artifact(self, lock: Lock, source: str) -> Artifact:
+        """For a source that has compiled before."""
+        return self._artifacts(lock.task_folder, source)
+
+    def lock(self, folder: Path) -> Lock:
+        """Copies, checks and calibrates the task. The same files on the same kind of device lock only once."""
+        stored = store_task(load_task(folder), self.store / "tasks")
+        identity = f"{stored.folder.name}/{stored.hash}/{self.device.name}/{self.device.timer}"
+        values = self.store / "values" / hashlib.sha256(identity.encode()).hexdigest()[:16]
+        values.parent.mkdir(exist_ok=True)
+        record = values / "lock.json"
+        with values.with_suffix(".turn").open("a") as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)
+            if (
+                not record.exists()
+            ):  # It is written last, so whatever is there without it is a crash's remains.
+                shutil.rmtree(values, ignore_errors=True)
+                try:
+                    write_atomically(record, self._calibrate(stored, values).model_dump_json().encode())
+                except BaseException:
+                    shutil.rmtree(values, ignore_errors=True)
+                    raise
+        return Lock.model_validate_json(record.read_bytes())
+
+    def evaluate(
+        self,
+        lock: Lock,
+        candidate: Artifact,
+        depth: Depth,
+        leader: Artifact | None = None,
+        allowance_s: float = math.inf,
+    ) -> Outcome:
+        return self.devices.call(
+            Evaluate(self.question(lock), candidate, depth, leader, allowance_s), Outcome
+        )
+
+    def profile(self, lock: Lock, candidate: Artifact, case: Case, allowance_s: float = math.inf) -> Profiled:
+        return self.devices.call(ProfileCase(self.question(lock), candidate, case, allowance_s), Profiled)
+
+    @contextlib.contextmanager
+    def auditing(self, lock: Lock, name: str) -> Iterator[Callable[[Artifact], Audit]]:
+        """Draws new values, and gives a function that audits one leader on them. `name` is one user's alone."""
+        question, folder = self.question(lock), self.store / "audits" / name
+        shutil.rmtree(folder, ignore_errors=True)
+
+        def audit(leader: Artifact) -> Audit:
+            # The baseline has just completed these cases, so a second death is the leader's doing.
+            for _ in range(2):
+                with contextlib.suppress(WorkerDied):
+                    return self.devices.call_fresh(AuditLeader(question, leader, folder, drawn), Audit)
+            self.devices.warm_up()  # Raises if the deaths came from shutting down.
+            return Audit.of([Check(name="new_values", result="failed", detail="It killed two workers.")])
+
+        try:
+            drawn = self.devices.call_fresh(
+                DrawForAudit(question, self._reference(question.task), folder), Drawn
+            )
+            yield audit
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def question(self, lock: Lock) -> Question:
+        task = locked_task(self.store, lock)
+        baseline = self.artifact(lock, task.initial_source)
+        return Question(task, baseline, self.store / lock.values_folder, lock.calibration.schedules)
+
+    def _compile_known_good(self, task_folder: Path, source: str) -> Artifact:
+        compiled = self.compile(_load_copy(self.store / task_folder), source)
+        if compiled.artifact is None:
+            raise MachineError(f"A kernel that compiled before no longer does: {_first_error(compiled)}")
+        return compiled.artifact
+
+    def _calibrate(self, stored: StoredTask, values: Path) -> Lock:
+        task = load_task(stored.folder)
+        self._require_room(task)
+        job = Calibrate(
+            task, self._own_kernel(task, task.initial, task.initial_source), self._reference(task), values
+        )
+        return Lock(
+            task_name=task.name,
+            task_hash=stored.hash,
+            file_hashes=stored.files,
+            task_folder=stored.folder.relative_to(self.store),
+            values_folder=values.relative_to(self.store),
+            device=self.device,
+            toolchain=job.baseline.toolchain,
+            # A worker of its own, so that no answer is left in memory that a candidate will be given.
+            calibration=self.devices.call_fresh(job, Calibration),
+        )
+
+    def _reference(self, task: Task) -> Artifact | None:
+        source = task.reference_source
+        return None if source is None else self._own_kernel(task, task.reference, source)
+
+    def _own_kernel(self, task: Task, file: Path, source: str) -> Artifact:
+        try:
+            compiled = self.compile(task, source)
+        except SourceError as error:
+            raise TaskError(f"{task.name}/{file.name}: {error}") from error
+        if compiled.artifact is None:
+            raise TaskError(f"{task.name}/{file.name} does not compile: {_first_error(compiled)}")
+        return compiled.artifact
+
+    def _require_room(self, task: Task) -> None:
+        on_gpu, memory = self.device.kind == "gpu", self.device.memory_bytes
+        # On a GPU a value set, whose answers may be float64, sits beside the buffers themselves.
+        limit = memory // 4 if on_gpu else memory
+        for case in task.cases:
+            if case.nbytes > limit:
+                size = f"its buffers take {case.nbytes / 1e9:.3g} GB, over the {limit / 1e9:.3g} GB"
+                if on_gpu:
+                    raise case_error(
+                        task, case, TaskError(f"{size} that fit on this GPU. Use a smaller shape.")
+                    )
+                raise case_error(
+                    task, case, UnsupportedError(f"{size} that can be simulated. It needs a GPU.")
+                )
+        needed, free = 6 * sum(case.nbytes for case in task.visible_cases), shutil.disk_usage(self.store).free
+        if needed > free:
+            raise MachineError(
+                f"The value sets of {task.name} need {needed / 1e9:.3g} GB, but {self.store} has "
+                f"{free / 1e9:.3g} GB free. Make room, or choose another --results folder."
+            )
+
+
+_load_copy = functools.lru_cache(256)(load_task)
+
+
+def locked_task(store: Path, lock: Lock) -> Task:
+    try:
+        return _load_copy(store / lock.task_folder)
+    except TaskError as error:  # Its text may describe a holdout.
+        raise MachineError(
+            f"The locked copy of {lock.task_name} is damaged. Run `kernel-mcp verify`."
+        ) from error
+
+
+def altered_task_files(store: Path, lock: Lock) -> list[str]:
+    return check_stored(
+        StoredTask(hash=lock.task_hash, folder=store / lock.task_folder, files=lock.file_hashes)
+    )
+
+
+def _first_error(compiled: Compiled) -> str:
+    if not compiled.diagnostics:
+        return compiled.status
+    first = compiled.diagnostics[0]
+    return f"line {first.line}: {first.message}" if first.line else first.message

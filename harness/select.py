@@ -1,0 +1,64 @@
+"""Chooses the device, without loading CUDA, and opens it inside a worker."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.device import Device, DeviceInfo, Pulse
+from harness.errors import HarnessError
+
+SIMULATOR_NOTICE = (
+    "Running on the CPU simulator: results are real, but times come from a model and are no GPU measurement."
+)
+
+
+def has_nvidia_gpu(root: Path = Path("/")) -> bool:
+    """True for a GPU with a missing or broken driver too: that must be an error, not a quiet simulation."""
+    if any(root.glob("dev/nvidia[0-9]*")) or any(root.glob("proc/driver/nvidia/gpus/*")):
+        return True
+    if (root / "usr/lib/wsl/lib/libcuda.so.1").exists():
+        return True
+    return any(
+        (device / "vendor").read_text().strip() == "0x10de"
+        and (device / "class").read_text().startswith("0x03")
+        for device in root.glob("sys/bus/pci/devices/*")
+    )
+
+
+def resolve_device(choice: str) -> str:
+    """`sim` or `cuda:N`."""
+    if choice == "auto":
+        return "cuda:0" if has_nvidia_gpu() else "sim"
+    if choice == "cuda":
+        return "cuda:0"
+    if not re.fullmatch(r"sim|cuda:[0-9]{1,3}", choice):
+        raise HarnessError(f"There is no device {choice!r}. Use auto, sim, or cuda:N such as cuda:0.")
+    return choice
+
+
+@dataclass(frozen=True)
+class Station:
+    """What a device worker's jobs run on."""
+
+    device: Device
+    pulse: Pulse
+
+    @property
+    def lost(self) -> bool:
+        return self.device.lost
+
+
+def open_station(choice: str, pulse: Pulse) -> Station:
+    if choice == "sim":
+        from harness.sim import SimDevice
+
+        return Station(SimDevice(pulse), pulse)
+    from harness.gpu.device import GpuDevice
+
+    return Station(GpuDevice(int(choice.removeprefix("cuda:")), pulse), pulse)
+
+
+@dataclass(frozen=True)
+class Describe:
+    def run(self, station: Station) -> DeviceInfo:
+        return station.device.info

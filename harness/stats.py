@@ -1,0 +1,61 @@
+"""Ratios with intervals, and the rules that turn them into verdicts. Nothing here needs a device."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from typing import Literal
+
+from harness.frozen import Frozen
+
+Verdict = Literal["faster", "same", "slower"]
+
+# Student's t at 97.5%, by degrees of freedom. Between entries the lower one, which is wider, is used.
+_T = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571, 6: 2.447, 7: 2.365, 8: 2.306, 9: 2.262}
+_T |= {10: 2.228, 12: 2.179, 15: 2.131, 20: 2.086, 30: 2.042, 60: 2.0}
+
+
+class Ratio(Frozen):
+    """A speed-up and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+def typical(durations: Sequence[float]) -> float:
+    """A round's figure. Dropping both extremes ignores one interruption, but never a whole value set."""
+    ordered = sorted(durations)
+    return statistics.fmean(ordered[1:-1] if len(ordered) >= 6 else ordered)
+
+
+def paired_ratio(cases: Sequence[tuple[Sequence[float], Sequence[float]]]) -> Ratio:
+    """The geometric mean, over cases, of how many times the first side's rounds exceed the second's.
+
+    Each case's rounds give paired log-ratios; their variances combine by Welch and Satterthwaite.
+    A case with one round, as on the simulator, is exact.
+    """
+    logs = [[math.log(a / b) for a, b in zip(first, second, strict=True)] for first, second in cases]
+    mean = statistics.fmean(statistics.fmean(case) for case in logs)
+    parts = [(statistics.variance(case) / len(case), len(case) - 1) for case in logs if len(case) > 1]
+    variance = sum(part for part, _ in parts)
+    half_width = 0.0
+    if variance > 1e-24:
+        freedom = variance**2 / sum(part**2 / dof for part, dof in parts)
+        half_width = _T[max(dof for dof in _T if dof <= freedom + 1e-9)] * math.sqrt(variance) / len(logs)
+    return Ratio(value=math.exp(mean), low=math.exp(mean - half_width), high=math.exp(mean + half_width))
+
+
+def verdict(ratio: Ratio, latency_ns: float, margin: float, tick_ns: float) -> Verdict:
+    """`latency_ns` is the candidate's. A difference counts beyond the margin and two ticks of the timer."""
+    if abs(ratio.value - 1) * latency_ns < 2 * tick_ns:
+        return "same"
+    if ratio.low > margin:
+        return "faster"
+    return "slower" if ratio.high < 1 / margin else "same"
+
+
+def scatter(rounds: Sequence[float], tick_ns: float) -> float:
+    """The relative standard deviation of rounds, or 0 where the timer could not resolve it."""
+    if len(rounds) < 2 or statistics.stdev(rounds) < tick_ns:
+        return 0.0
+    return statistics.stdev(rounds) / statistics.fmean(rounds)

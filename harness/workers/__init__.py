@@ -1,0 +1,1 @@
+"""Worker processes. Whatever can crash, hang or load CUDA runs in one."""

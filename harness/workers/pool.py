@@ -1,0 +1,56 @@
+"""A warm worker, replaced when it dies, with a spare where starting one is slow."""
+
+import threading
+from collections.abc import Callable
+
+from harness.device import Pulse
+from harness.errors import MachineError
+from harness.workers.process import Job, Reply, Worker
+
+
+class Pool:
+    def __init__(self, setup: Callable[[Pulse], object], *, keep_spare: bool = False) -> None:
+        self._setup, self._keep_spare = setup, keep_spare
+        self._turn = threading.Lock()
+        self._state = threading.RLock()
+        self._warm: Worker | None = None
+        self._spare: Worker | None = None
+        self._fresh: set[Worker] = set()
+        self._closed = False
+
+    def warm_up(self) -> Worker:
+        with self._state:
+            if self._warm is None or not self._warm.is_alive:
+                self._warm = self._take()
+            return self._warm
+
+    def call(self, job: Job[Reply], reply_type: type[Reply]) -> Reply:
+        """Runs the job in the warm worker, after those that came before it."""
+        with self._turn:
+            return self.warm_up().call(job, reply_type)
+
+    def call_fresh(self, job: Job[Reply], reply_type: type[Reply]) -> Reply:
+        """Runs the job in a worker that has done nothing before and does nothing after."""
+        with self._state:
+            worker = self._take()
+            self._fresh.add(worker)
+        try:
+            return worker.call(job, reply_type)
+        finally:
+            worker.stop()
+            with self._state:
+                self._fresh.discard(worker)
+
+    def close(self) -> None:
+        with self._state:
+            self._closed = True
+            for worker in (self._warm, self._spare, *self._fresh):
+                if worker:
+                    worker.stop()
+
+    def _take(self) -> Worker:
+        if self._closed:
+            raise MachineError("The server is shutting down.")
+        worker = self._spare if self._spare and self._spare.is_alive else Worker(self._setup)
+        self._spare = Worker(self._setup) if self._keep_spare else None
+        return worker

@@ -1,0 +1,28 @@
+"""Finds tasks by folder or by an example's name."""
+
+from pathlib import Path
+
+from harness.errors import TaskError
+
+_PACKAGE = Path(__file__).resolve().parent
+# A wheel carries the examples inside the package; a checkout keeps them beside it.
+EXAMPLES = _PACKAGE / "examples" if (_PACKAGE / "examples").is_dir() else _PACKAGE.parent / "examples"
+
+
+def example_names() -> list[str]:
+    return sorted(file.parent.name for file in EXAMPLES.glob("*/task.toml"))
+
+
+def find_task(text: str) -> Path:
+    """The task's folder, absolute. A folder wins over an example of the same name."""
+    path = Path(text).expanduser()
+    if path.name == "task.toml" and path.is_file():
+        path = path.parent
+    if (path / "task.toml").is_file():
+        return path.resolve()
+    if text in example_names():
+        return EXAMPLES / text
+    problem = f"{path} has no task.toml" if path.is_dir() else f"There is no task folder {text!r}"
+    raise TaskError(
+        f"{problem}. Name a folder with a task.toml, or an example: {', '.join(example_names())}."
+    )

@@ -1,0 +1,62 @@
+"""The `kernel-mcp` command. Exit 0 is success, 1 a failed check, 2 bad input."""
+
+import importlib
+import logging
+import sys
+from typing import Any
+
+import click
+
+from budgets.limits import LimitError
+from harness.errors import HarnessError, MachineError
+from kernel_mcp import __version__
+
+COMMANDS = (
+    "serve",
+    "demo",
+    "doctor",
+    "config",
+    "check",
+    "try",
+    "runs",
+    "grant",
+    "finish",
+    "replay",
+    "verify",
+)
+
+
+class _Commands(click.Group):
+    """Imports a command only when it is used, so that `serve` pays for no other."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        name = "try_" if cmd_name == "try" else cmd_name
+        command: click.Command = getattr(importlib.import_module(f"{__name__}.{name}"), name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (HarnessError, LimitError) as error:
+            click.echo(f"Error: {error}", err=True)
+            ctx.exit(1 if isinstance(error, MachineError) else 2)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="kernel-mcp")
+def cli() -> None:
+    """A referee for AI-written CUDA kernels. New here? Run `kernel-mcp demo`."""
+
+
+def main() -> None:
+    logging.basicConfig(format="kernel-mcp: %(message)s", level=logging.WARNING)
+    if sys.platform != "linux" and sys.argv[1:2] != ["config"]:
+        sys.exit(
+            "kernel-mcp runs on Linux. From Windows use WSL2; from a Mac, `kernel-mcp config CLIENT --ssh HOST`."
+        )
+    cli(prog_name="kernel-mcp")

@@ -1,0 +1,76 @@
+"""`kernel-mcp doctor`."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+import click
+
+from harness.errors import MachineError
+from harness.gpu.sanitizer import find_sanitizer
+from harness.referee import Referee
+from harness.select import SIMULATOR_NOTICE, resolve_device
+from harness.task import load_task
+from kernel_mcp.catalog import EXAMPLES
+from kernel_mcp.cli import output
+from kernel_mcp.cli.options import device_option, json_option
+from kernel_mcp.evidence.provenance import provenance
+
+
+class Finding(NamedTuple):
+    check: str
+    result: Literal["ok", "warning", "failed"]
+    detail: str
+
+
+@click.command("doctor")
+@device_option
+@json_option
+def doctor(device: str, as_json: bool) -> None:
+    """Check this machine, and say how to fix it."""
+    with Referee.temporary(resolve_device(device)) as referee:
+        findings = list(_examine(referee, device))
+    is_well = all(finding.result != "failed" for finding in findings)
+    if as_json:
+        output.print_json({"ok": is_well, "checks": [finding._asdict() for finding in findings]})
+    else:
+        output.console().print(output.table(["Check", "Result", "Detail"], findings))
+    raise SystemExit(0 if is_well else 1)
+
+
+def _examine(referee: Referee, choice: str) -> Iterator[Finding]:
+    yield Finding("kernel-mcp", "ok", "version {version}, Python {python}".format(**provenance()))
+    can_compile = True
+    try:
+        toolchain = referee.toolchain
+        yield Finding("compiler", "ok", f"NVRTC {toolchain.nvrtc_version} at {toolchain.library}")
+        yield from (Finding("headers", "failed", problem) for problem in toolchain.problems)
+        yield from (Finding("compiler", "warning", note) for note in toolchain.notes)
+        if toolchain.confinement == "landlock":
+            yield Finding("confinement", "ok", "Landlock keeps the compiler to its headers.")
+    except MachineError as error:
+        can_compile = False
+        yield Finding("compiler", "failed", str(error))
+    try:
+        info = referee.device
+    except MachineError as error:
+        yield Finding("device", "failed", str(error))
+        return
+    if info.kind == "sim":
+        yield Finding(
+            "device", "warning", f"{'No NVIDIA GPU found. ' if choice == 'auto' else ''}{SIMULATOR_NOTICE}"
+        )
+    else:
+        yield Finding("device", "ok", f"{info.name}, {info.arch}, driver {info.driver}")
+        yield Finding(
+            "timer", "warning" if info.notes else "ok", " ".join(info.notes) or "CUPTI kernel records"
+        )
+        missing = "Not found, so audits go without it. It comes with the CUDA toolkit: put it on PATH."
+        yield Finding(
+            "compute-sanitizer", "ok" if find_sanitizer() else "warning", find_sanitizer() or missing
+        )
+    if can_compile:
+        task = load_task(EXAMPLES / "matmul_f32")
+        compiled = referee.compile(task, task.initial_source)
+        yield Finding(
+            "a test kernel", "ok" if compiled.artifact else "failed", compiled.log[:500] or "It compiles."
+        )

@@ -1,0 +1,30 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+
+import click
+
+from harness.select import SIMULATOR_NOTICE, resolve_device
+
+results_option = click.option(
+    "--results",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="results",
+    metavar="DIR",
+    help="Where the evidence is kept.  [default: ./results]",
+)
+device_option = click.option(
+    "--device",
+    default="auto",
+    metavar="auto|cuda:N|sim",
+    help="auto takes the first GPU, or the simulator if there is no NVIDIA GPU at all.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+
+
+def choose_device(choice: str) -> str:
+    """Resolves `--device`, and says so on stderr when that means the simulator."""
+    device = resolve_device(choice)
+    if device == "sim":
+        click.echo(f"{'No NVIDIA GPU found. ' if choice == 'auto' else ''}{SIMULATOR_NOTICE}", err=True)
+    return device

@@ -1,0 +1,47 @@
+"""Printing for people and for scripts. An agent's text stays text: no markup, no terminal escapes."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+
+import click
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def plain(text: object) -> str:
+    return _CONTROL.sub("\ufffd", str(text))
+
+
+def say(text: str = "") -> None:
+    click.echo(plain(text))
+
+
+def print_json(document: object) -> None:
+    click.echo(json.dumps(document, indent=2))
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    made = Table(*headings, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for column in made.columns:
+        column.overflow = "fold"
+    for row in rows:
+        made.add_row(*(cell if isinstance(cell, Text) else Text(plain(cell)) for cell in row))
+    return made
+
+
+def console() -> Console:
+    made = Console()
+    return made if made.is_terminal else Console(width=160)
+
+
+def duration(milliseconds: float) -> str:
+    return f"{milliseconds * 1e3:.2f} µs" if milliseconds < 1 else f"{milliseconds:.3f} ms"
+
+
+def speedup(value: float, low: float, high: float) -> str:
+    return f"{value:.2f}×" + (f" (95% interval {low:.2f} to {high:.2f})" if low < high else "")

@@ -1,0 +1,58 @@
+"""`kernel-mcp replay`."""
+
+from pathlib import Path
+
+import click
+
+from harness.referee import Referee
+from harness.replay import Replay, Replayed, Request
+from harness.task import load_task
+from kernel_mcp.cli import output
+from kernel_mcp.cli.options import choose_device, device_option, json_option
+from kernel_mcp.cli.try_ import read_kernel
+from kernel_mcp.evidence.documents import Document, timer_fields
+from kernel_mcp.evidence.records import Build
+from kernel_mcp.session.replies import outcome_of_failed_build
+
+
+@click.command("replay")
+@click.argument(
+    "files", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="best-case-N.json..."
+)
+@device_option
+@json_option
+def replay(files: tuple[Path, ...], device: str, as_json: bool) -> None:
+    """Run a saved request again: check it, and time it."""
+    requests = [(file, Request.read(file)) for file in files]
+    reports = []
+    with Referee.temporary(choose_device(device)) as referee:
+        for file, request in requests:
+            report = {
+                "file": str(file),
+                **_replay(referee, request, file.resolve().parent),
+                **timer_fields(referee.device),
+            }
+            reports.append(report)
+            if not as_json:
+                result = (
+                    report["error"] or f"{output.duration(report['latency_ms'])}, timer: {report['timer']}"
+                )
+                output.say(f"{file}: {report['status']}. {result}")
+    if as_json:
+        output.print_json(reports[0] if len(reports) == 1 else reports)
+    raise SystemExit(0 if all(report["status"] == "ok" for report in reports) else 1)
+
+
+def _replay(referee: Referee, request: Request, folder: Path) -> Document:
+    include_dirs = load_task(folder / request.task).include_dirs if request.task else ()
+    compiled = referee.compile_source(read_kernel(folder / request.source), include_dirs)
+    if compiled.artifact is None:
+        outcome = outcome_of_failed_build(Build.of(compiled))
+        return {"status": outcome.status, "error": outcome.message, "latency_ms": None}
+    replayed = referee.devices.call(Replay(request, folder, compiled.artifact), Replayed)
+    failure = replayed.failure
+    return {
+        "status": failure.status if failure else "ok",
+        "error": failure and failure.message,
+        "latency_ms": replayed.latency_ms,
+    }

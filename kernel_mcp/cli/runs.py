@@ -1,0 +1,101 @@
+"""`kernel-mcp runs`."""
+
+from pathlib import Path
+
+import click
+
+from harness.referee import locked_task
+from kernel_mcp.cli import output
+from kernel_mcp.cli.locate import find_run, open_results
+from kernel_mcp.cli.options import json_option, results_option
+from kernel_mcp.evidence import documents
+from kernel_mcp.evidence.database import Results
+from kernel_mcp.evidence.documents import Document, Dossier
+
+_LISTED = (
+    "run_id",
+    "task",
+    "agent",
+    "trial",
+    "status",
+    "attempt_count",
+    "best_iteration",
+    "speedup_vs_baseline",
+)
+
+
+@click.command("runs")
+@click.argument("run", required=False)
+@results_option
+@json_option
+def runs(run: str | None, results: Path, as_json: bool) -> None:
+    """List sessions, or show one.
+
+    One RUN is shown with its audit's details, which may describe a holdout: they are not for the agent.
+    """
+    if run:
+        store, row = find_run(run, results)
+        summary = describe_run(store, row.id)
+        output.print_json(summary) if as_json else show_run(summary)
+        return
+    store = open_results(results)
+    with store.read() as db:
+        sessions = [row[0] for row in db.execute("select id from sessions order by number")]
+    summaries = [describe_run(store, session) for session in sessions]
+    if as_json:
+        output.print_json([{name: s[name] for name in (*_LISTED, "timer", "budget")} for s in summaries])
+        return
+    rows = [
+        [
+            *(s[name] for name in _LISTED[:5]),
+            "{used}/{limit}".format(**s["budget"]["submissions"]),
+            f"{s['speedup_vs_baseline']:.2f}×",
+            s["timer"],
+        ]
+        for s in summaries
+    ]
+    output.console().print(
+        output.table(["Run", "Task", "Agent", "Trial", "Status", "Submitted", "Speed-up", "Timer"], rows)
+    )
+    for notice in {s["notice"] for s in summaries if "notice" in s}:
+        output.say(f"Timer model: {notice}")
+
+
+def describe_run(results: Results, session: str) -> Document:
+    """summary.json as it is now, with `audit_details`."""
+    with results.read() as db:
+        dossier = Dossier.read(db, session)
+    details = [
+        {"iteration": row.iteration, "check": check.name, "result": check.result, "detail": check.detail}
+        for row in dossier.story.submissions
+        for check in (row.audit.checks if row.audit else ())
+    ]
+    return documents.summary(dossier, locked_task(results.store, dossier.story.session.lock)) | {
+        "audit_details": details
+    }
+
+
+def show_run(summary: Document) -> None:
+    output.say("{run_id}: {task} by {agent}, trial {trial}, {status}".format(**summary))
+    if summary["stop_reason"]:
+        output.say(f"Stopped: {summary['stop_reason']}")
+    changes = [
+        [
+            c["iteration"],
+            c["candidate"],
+            c["status"],
+            f"{c['speedup']:.2f}×" if c["speedup"] else "",
+            c["change_summary"],
+        ]
+        for c in summary["candidate_changes"]
+    ]
+    if changes:
+        output.console().print(output.table(["#", "Candidate", "Status", "Speed-up", "Change"], changes))
+    if summary["audit_details"]:
+        rows = [list(detail.values()) for detail in summary["audit_details"]]
+        output.console().print(output.table(["#", "Audit", "Result", "Detail"], rows))
+    gain = output.speedup(summary["speedup_vs_baseline"], summary["speedup_low"], summary["speedup_high"])
+    output.say(f"Best: iteration {summary['best_iteration']}, {gain}; timer: {summary['timer']}")
+    for remark in (summary.get("notice"), *summary["warnings"]):
+        if remark:
+            output.say(remark)

@@ -1,0 +1,86 @@
+"""`kernel-mcp try`."""
+
+from pathlib import Path
+
+import click
+
+from harness.audit import Audit
+from harness.compile import clean_source
+from harness.errors import HarnessError, SourceError
+from harness.outcome import Outcome
+from harness.referee import Referee
+from harness.task import Task, load_task
+from harness.task.files import read_text
+from kernel_mcp.catalog import find_task
+from kernel_mcp.cli import output
+from kernel_mcp.cli.options import choose_device, device_option, json_option
+from kernel_mcp.evidence.documents import Document, timer_fields
+from kernel_mcp.evidence.records import Build
+from kernel_mcp.session import replies
+
+
+@click.command("try")
+@click.argument("task")
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--audit", "with_audit", is_flag=True, help="Also run the final audit, with its details.")
+@device_option
+@json_option
+def try_(task: str, file: Path, with_audit: bool, device: str, as_json: bool) -> None:
+    """Compile, check and time one file, outside any budget."""
+    loaded = load_task(find_task(task))
+    source = read_kernel(file)
+    audit = None
+    with Referee.temporary(choose_device(device)) as referee:
+        compiled = referee.compile(loaded, source)
+        build = Build.of(compiled)
+        if compiled.artifact is None:
+            outcome = replies.outcome_of_failed_build(build)
+        else:
+            lock = referee.lock(loaded.folder)
+            outcome = referee.evaluate(lock, compiled.artifact, "time")
+            if with_audit and outcome.status == "ok":
+                with referee.auditing(lock, "try") as run_audit:
+                    audit = run_audit(compiled.artifact)
+        timer = timer_fields(referee.device)
+    if as_json:
+        report: Document = {"status": outcome.status, **replies.build_fields(build)}
+        report |= replies.outcome_fields(outcome, loaded) | timer
+        output.print_json(
+            report | ({"audit": [check.model_dump() for check in audit.checks]} if audit else {})
+        )
+    else:
+        _report(file, loaded, build, outcome, audit)
+    raise SystemExit(0 if outcome.status == "ok" and (audit is None or audit.passed) else 1)
+
+
+def read_kernel(file: Path) -> str:
+    try:
+        return clean_source(read_text(file))
+    except HarnessError as error:
+        raise SourceError(f"{file}: {error}") from error
+
+
+def _report(file: Path, task: Task, build: Build, outcome: Outcome, audit: Audit | None) -> None:
+    for diagnostic in build.diagnostics:
+        output.say(f"{file}:{diagnostic.line or 1}: {diagnostic.severity}: {diagnostic.message}")
+    if outcome.printed:
+        output.say(outcome.printed.rstrip("\n"))
+    measurement = outcome.measurement
+    if measurement is None:
+        output.say(f"{outcome.status}: {outcome.message}" if build.status == "ok" else outcome.status)
+        return
+    rows = [
+        [
+            task.cases[case.case_index].size_summary,
+            output.duration(case.latency_ms),
+            output.duration(case.baseline_ms),
+            f"{case.speedup.value:.2f}×",
+        ]
+        for case in measurement.cases
+    ]
+    output.console().print(output.table(["Case", file.name, "Baseline", "Speed-up"], rows))
+    gain = output.speedup(**measurement.speedup.model_dump())
+    output.say(f"ok, {measurement.verdict}: {gain}; timer: {measurement.timer}, cache: {measurement.cache}")
+    if audit:
+        rows = [[check.name, check.result, check.detail] for check in audit.checks]
+        output.console().print(output.table(["Audit", "Result", "Detail"], rows))

@@ -1,0 +1,7 @@
+"""What the session layer refuses."""
+
+from harness.errors import HarnessError
+
+
+class Refusal(HarnessError):
+    """A bad argument, a spent budget or a closed session. The message gives the fact and the next step."""

@@ -1,0 +1,123 @@
+"""results/run-NNN/: derived from the record, written atomically, and comparable with it at any time."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from harness.errors import HarnessError
+from harness.files import PARTIAL_SUFFIX, write_atomically
+from harness.referee import altered_task_files, locked_task
+from kernel_mcp.evidence import documents
+from kernel_mcp.evidence.database import Results
+from kernel_mcp.evidence.documents import Dossier
+from kernel_mcp.evidence.records import read_story
+from kernel_mcp.evidence.requests import best_case
+
+
+@dataclass(frozen=True)
+class Difference:
+    name: str
+    problem: Literal["altered", "missing", "out of date", "not ours"]
+
+    @property
+    def in_store(self) -> bool:
+        return self.name.startswith("../")
+
+
+class RunFolder:
+    def __init__(self, results: Results, session: str) -> None:
+        self._results, self._session = results, session
+        self.path = results.folder / session
+
+    def publish(self, *, thorough: bool = False) -> None:
+        """Brings the files up to date. Data files never change, so only `thorough` reads those already there."""
+        with self._results.explaining_failures(), self._results.holds.hold(f"{self._session}/folder"):
+            contents, copies = self._derive()
+            for name, source in copies.items():
+                if thorough or not (self.path / name).exists():
+                    contents[name] = source.read_bytes()
+            changed = {name: content for name, content in contents.items() if self._read(name) != content}
+            if changed:
+                # Noted before writing, so that a crash in between never makes a file of ours look altered.
+                with self._results.write() as db:
+                    rows = [(self._session, name, _digest(content)) for name, content in changed.items()]
+                    db.conn.executemany("insert or ignore into written values (?, ?, ?)", rows)
+            for name, content in changed.items():
+                write_atomically(self.path / name, content)
+            for leftover in self.path.rglob(f".*{PARTIAL_SUFFIX}"):
+                leftover.unlink()
+
+    def differences(self) -> list[Difference]:
+        """How the folder, and the locked task behind it, differ from the record."""
+        with self._results.explaining_failures(), self._results.holds.hold(f"{self._session}/folder"):
+            with self._results.read() as db:
+                lock = read_story(db, self._session).session.lock
+                written = set(
+                    db.execute("select name, sha256 from written where session = ?", [self._session])
+                )
+            if altered := altered_task_files(self._results.store, lock):
+                return [Difference(f"../store/{lock.task_folder}/{name}", "altered") for name in altered]
+            contents, copies = self._derive()
+            found = []
+            for name in sorted(contents | copies):
+                actual = self._read(name)
+                if actual is None:
+                    found.append(Difference(name, "missing"))
+                elif (name, _digest(actual)) not in written:
+                    found.append(Difference(name, "altered"))
+                elif name in contents and actual != contents[name]:
+                    found.append(Difference(name, "out of date"))
+            present = {
+                str(path.relative_to(self.path)) for path in self.path.rglob("[!.]*") if path.is_file()
+            }
+            return found + [Difference(name, "not ours") for name in sorted(present - {*contents, *copies})]
+
+    def _derive(self) -> tuple[dict[str, bytes], dict[str, Path]]:
+        with self._results.read() as db:
+            dossier = Dossier.read(db, self._session)
+            calls = db.execute(
+                "select line from calls where session = ? order by id", [self._session]
+            ).fetchall()
+            plot = db.execute("select png, svg from plots where session = ?", [self._session]).fetchone()
+        story, lock = dossier.story, dossier.story.session.lock
+        task = locked_task(self._results.store, lock)
+        contents = {
+            f"candidate-{row.iteration}.cu": dossier.candidates[row.candidate].source.encode()
+            for row in story.submissions
+        }
+        contents["best.cu"] = dossier.best_source.encode()
+        copies: dict[str, Path] = {}
+        for case in task.visible_cases:
+            request, data = best_case(story, task, case, self._results.store)
+            contents[f"best-case-{case.index}.json"] = _json(request)
+            copies |= data
+        if plot:
+            contents |= {"heatmap.png": plot[0], "heatmap.svg": plot[1]}
+        contents |= {
+            "calls.jsonl": "".join(f"{line}\n" for (line,) in calls).encode(),
+            "config.json": _json(documents.config(story)),
+            "device.json": _json(documents.device(lock)),
+            "history.json": _json(documents.history(dossier, task)),
+            "summary.json": _json(documents.summary(dossier, task)),  # Last: it speaks for the others.
+        }
+        return contents, copies
+
+    def _read(self, name: str) -> bytes | None:
+        try:
+            return (self.path / name).read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except IsADirectoryError as error:
+            raise HarnessError(
+                f"{self.path / name} is a folder where a file belongs. Move it away."
+            ) from error
+
+
+def _json(document: object) -> bytes:
+    return (json.dumps(document, indent=2, allow_nan=False) + "\n").encode()
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

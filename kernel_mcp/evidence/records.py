@@ -1,0 +1,218 @@
+"""The rows of the record, and one session's whole story read from them."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import time
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from pydantic import ConfigDict, Json
+
+from budgets.ledger import Account, Usage
+from harness.artifact import Compiled, Diagnostic, Kernel
+from harness.audit import Audit
+from harness.frozen import Frozen
+from harness.lock import Lock
+from harness.outcome import Measurement, Outcome
+
+if TYPE_CHECKING:
+    from sqlite_utils import Database
+
+Termination = Literal["iteration_limit", "agent_stop", "budget_exhausted", "error"]
+
+
+class Row(Frozen):
+    """Fields typed `Json` are stored as JSON text."""
+
+    model_config = ConfigDict(extra="ignore")
+
+
+class SessionRow(Row):
+    id: str
+    number: int
+    agent: str
+    task: str
+    trial: int
+    state: Literal["open", "closing", "closed"]
+    started_at: float
+    ended_at: float | None
+    termination: Termination | None
+    stop_reason: str | None
+    failed_audits: int
+    lock: Json[Lock]
+    config: Json[dict[str, Any]]
+
+    @property
+    def wall_minutes(self) -> float:
+        return ((self.ended_at or time.time()) - self.started_at) / 60
+
+
+class Build(Frozen):
+    """What is kept of a compile. The artifact itself is cached by key, and can be made again."""
+
+    status: Literal["ok", "compile_error", "timeout"]
+    diagnostics: tuple[Diagnostic, ...] = ()
+    omitted_diagnostics: int = 0
+    log: str = ""
+    kernels: dict[str, Kernel] = {}  # noqa: RUF012 (pydantic copies defaults)
+    toolchain: str | None = None
+    confinement: str | None = None
+
+    @classmethod
+    def of(cls, compiled: Compiled) -> Self:
+        artifact = compiled.artifact
+        kept = {name: value for name, value in compiled if name in cls.model_fields}
+        return cls(
+            **kept, kernels=artifact.kernels if artifact else {}, toolchain=artifact and artifact.toolchain
+        )
+
+
+class CandidateRow(Row):
+    number: int
+    source_hash: str
+    source: str
+    build: Json[Build]
+
+    @property
+    def name(self) -> str:
+        return f"c{self.number}"
+
+
+class SubmissionRow(Row):
+    iteration: int
+    candidate: int
+    summary: str
+    hypothesis: str
+    submitted_at: float
+    outcome: Json[Outcome]
+    audit: Json[Audit] | None
+
+    @property
+    def is_best(self) -> bool:
+        """Whether it took the lead when it was submitted."""
+        return bool(self.outcome.measurement and self.outcome.measurement.leads)
+
+    @property
+    def is_disqualified(self) -> bool:
+        return self.audit is not None and not self.audit.passed
+
+
+@dataclass(frozen=True)
+class Story:
+    """A session as one transaction saw it."""
+
+    session: SessionRow
+    submissions: list[SubmissionRow]
+    usage: dict[str, Usage]
+
+    @property
+    def leader(self) -> SubmissionRow | None:
+        """None is the starting kernel. In a closed session, only a kernel that passed its audit leads."""
+        contenders = {
+            row.iteration: (row, measurement.speedup.value)
+            for row in self.submissions
+            if (measurement := row.outcome.measurement)
+            and measurement.verdict == "faster"
+            and not row.is_disqualified
+        }
+        latest = max((row.iteration for row in self.submissions if row.is_best), default=0)
+        fastest = max(contenders.values(), key=lambda pair: pair[1], default=(None, 0.0))
+        leader = contenders.get(latest, fastest)[0]
+        return None if leader and self.session.state == "closed" and not leader.audit else leader
+
+    @property
+    def best(self) -> Measurement | None:
+        """The leader's measurement: the audit's, once there is one."""
+        leader = self.leader
+        return (leader.audit or leader.outcome).measurement if leader else None
+
+
+def hash_source(source: str) -> str:
+    return hashlib.sha256(source.encode()).hexdigest()
+
+
+def find_session(db: Database, session: str) -> SessionRow | None:
+    return next(
+        (SessionRow(**row) for row in list(db.query("select * from sessions where id = ?", [session]))), None
+    )
+
+
+def read_story(db: Database, session: str) -> Story:
+    row = SessionRow(**db.table("sessions").get(session))
+    submissions = db.query("select * from submissions where session = ? order by iteration", [session])
+    return Story(
+        row, [SubmissionRow(**s) for s in submissions], Account(db.conn, session).usage(row.wall_minutes)
+    )
+
+
+def find_candidate(
+    db: Database, session: str, column: Literal["number", "source_hash"], value: object
+) -> CandidateRow | None:
+    rows = list(db.query(f"select * from candidates where session = ? and {column} = ?", [session, value]))
+    return CandidateRow(**rows[0]) if rows else None
+
+
+def read_candidate(db: Database, session: str, number: int) -> CandidateRow:
+    return CandidateRow(**db.table("candidates").get((session, number)))
+
+
+def count_rows(db: Database, table: Literal["candidates", "submissions", "calls"], session: str) -> int:
+    return int(db.execute(f"select count(*) from {table} where session = ?", [session]).fetchone()[0])
+
+
+def insert(db: Database, table: str, **columns: object) -> None:
+    """Plain SQL: the table API inspects the schema on every call, and alters it where it sees fit."""
+    db.execute(
+        f"insert into {table} ({', '.join(columns)}) values ({', '.join('?' * len(columns))})",
+        [_stored(value) for value in columns.values()],
+    )
+
+
+def update_session(db: Database, session: str, **columns: object) -> None:
+    assignments = ", ".join(f"{name} = ?" for name in columns)
+    db.execute(f"update sessions set {assignments} where id = ?", [*map(_stored, columns.values()), session])
+
+
+def add_candidate(db: Database, session: str, source: str, build: Build) -> CandidateRow:
+    number = count_rows(db, "candidates", session)
+    insert(
+        db,
+        "candidates",
+        session=session,
+        number=number,
+        source_hash=hash_source(source),
+        source=source,
+        build=build,
+    )
+    return read_candidate(db, session, number)
+
+
+def add_submission(
+    db: Database, session: str, outcome: Outcome, candidate: int, summary: str, hypothesis: str
+) -> None:
+    insert(
+        db,
+        "submissions",
+        session=session,
+        iteration=count_rows(db, "submissions", session) + 1,
+        candidate=candidate,
+        summary=summary,
+        hypothesis=hypothesis,
+        submitted_at=time.time(),
+        outcome=outcome,
+    )
+
+
+def record_audit(db: Database, session: str, iteration: int, audit: Audit) -> None:
+    db.execute(
+        "update submissions set audit = ? where session = ? and iteration = ?",
+        [_stored(audit), session, iteration],
+    )
+
+
+def _stored(value: object) -> object:
+    if isinstance(value, Frozen):
+        return value.model_dump_json()
+    return json.dumps(value) if isinstance(value, dict) else value

@@ -1,0 +1,77 @@
+"""best-case-N.json for each visible case, and the data files that it points at."""
+
+from pathlib import Path
+
+from harness.plan import Plan
+from harness.replay import BufferArgument, Comparison, Request, ScalarArgument
+from harness.task import Case, Task
+from harness.task.signature import parse_signature
+from harness.value_sets import PRACTICE, expected_file, input_file, set_folder
+from kernel_mcp.evidence.documents import Document, launch_request, timer_fields
+from kernel_mcp.evidence.records import Story
+
+_COPIED_BYTES = 64 << 20
+"""A smaller case's data is copied, so that the run folder replays anywhere. A larger one's stays in the store."""
+
+
+def best_case(story: Story, task: Task, case: Case, store: Path) -> tuple[Document, dict[str, Path]]:
+    """The request, and the files to copy beside it by their names in the run folder."""
+    session, lock = story.session, story.session.lock
+    values = set_folder(store / lock.values_folder / PRACTICE, case.index, 0)
+    copies: dict[str, Path] = {}
+
+    def from_run(path: Path) -> str:
+        return f"../{path.relative_to(store.parent)}"
+
+    def data(file: Path) -> str:
+        if case.nbytes > _COPIED_BYTES:
+            return from_run(file)
+        copies[name := f"data/case-{case.index}/{file.name}"] = file
+        return name
+
+    buffers = {
+        buffer.name: BufferArgument(
+            **buffer.model_dump(include=set(BufferArgument.model_fields)),
+            bytes=buffer.nbytes,
+            input_file=data(input_file(values, buffer)) if buffer.is_read else None,
+        )
+        for buffer in case.buffers
+    }
+    request = Request(
+        id=f"{session.id}-case-{case.index}",
+        source="best.cu",
+        arguments=tuple(
+            buffers.get(parameter.name)
+            or ScalarArgument(name=parameter.name, type=parameter.dtype, value=case.scalars[parameter.name])
+            for parameter in parse_signature(task.signature).parameters
+        ),
+        comparisons=tuple(
+            Comparison(
+                output_index=index,
+                dtype=buffer.dtype,
+                absolute_tolerance=buffer.atol,
+                relative_tolerance=buffer.rtol,
+                max_mismatches=buffer.max_mismatches,
+                expected_file=data(expected_file(values, buffer)),
+            )
+            for index, buffer in enumerate(buffer for buffer in case.buffers if buffer.is_written)
+        ),
+        warmup=3,
+        iterations=30,
+        cache=task.cache,
+        launch_timeout_s=task.launch_timeout_s,
+        task=from_run(task.folder) if task.include_dirs or task.may_canonicalize else None,
+    )
+    mode = "benchmark" if case.purpose == "performance" else "run"
+    context = {
+        "mode": mode,
+        "device": session.config["device_index"],
+        "results_dir": ".",
+        **timer_fields(lock.device),
+    }
+    return request.model_dump(mode="json") | launch_request(_plan(story, case)) | context, copies
+
+
+def _plan(story: Story, case: Case) -> Plan | None:
+    results = story.leader.outcome.cases if story.leader else story.session.lock.calibration.cases
+    return next(result.plan for result in results if result.case_index == case.index)

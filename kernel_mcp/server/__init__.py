@@ -1,0 +1,1 @@
+"""The MCP face of sessions: tools, resources and a prompt."""

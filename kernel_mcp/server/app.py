@@ -1,0 +1,201 @@
+"""Binds the tools, resources and prompt to an MCP server."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import hashlib
+import json
+import logging
+import threading
+import time
+from typing import TYPE_CHECKING, Any
+
+import anyio
+from mcp import MCPError, types
+from mcp.server import Server, ServerRequestContext
+from mcp.server.stdio import stdio_server
+
+from harness.errors import HarnessError
+from kernel_mcp import __version__
+from kernel_mcp.errors import Refusal
+from kernel_mcp.server import resources
+from kernel_mcp.server.jobs import Jobs, StillRunning, in_background
+from kernel_mcp.server.tools import TOOLS, Tool
+from kernel_mcp.settings import Settings
+
+if TYPE_CHECKING:
+    from kernel_mcp.session.office import Office
+
+_log = logging.getLogger(__name__)
+Context = ServerRequestContext[Any, Any]
+Reply = dict[str, Any]
+
+INSTRUCTIONS = """\
+A referee for CUDA kernels: you write them, and it compiles, checks, times and ranks them under a budget.
+1. start_session gives the task, the starting kernel (c0) and the launch syntax.
+2. compile a candidate, then time it (which validates first). validate and profile say what is wrong or slow.
+3. submit only what time showed to be right and faster: submissions are few, and failures count.
+4. finish when you have no better idea. The leader is then audited on hidden shapes and values.
+Every reply has a status, the budget and the next step. If the status is pending, make the same call again.
+The resource kernel://guide has optimisation advice."""
+
+_PROMPT = types.Prompt(
+    name="optimize",
+    title="Optimise a CUDA kernel",
+    description="Make a task's kernel faster, within its budget.",
+    arguments=[types.PromptArgument(name="task", description="A task's name. Optional when there is one.")],
+)
+_SHUTDOWN_PATIENCE_S = 1.8
+"""For the last heatmap. Clients commonly wait two seconds after closing stdin, then kill."""
+_LONGEST_ERROR = 4000
+
+
+class App:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._jobs: Jobs[Reply] = Jobs(settings.pending_after_s)
+        self._office: Office | None = None
+        self._opening = threading.Lock()
+        self.server: Server[Any] = Server(
+            "kernel-mcp",
+            version=__version__,
+            instructions=INSTRUCTIONS,
+            on_list_tools=self._list_tools,
+            on_call_tool=self._call_tool,
+            on_list_resources=self._list_resources,
+            on_list_resource_templates=self._list_templates,
+            on_read_resource=self._read_resource,
+            on_list_prompts=self._list_prompts,
+            on_get_prompt=self._get_prompt,
+        )
+
+    @property
+    def office(self) -> Office:
+        """Opened on first use, and never on the event loop: some clients give up on a slow start."""
+        with self._opening:
+            if self._office is None:
+                from kernel_mcp.session.office import Office
+
+                self._office = Office(self._settings)
+            return self._office
+
+    async def serve_stdio(self) -> None:
+        try:
+            async with stdio_server() as (reader, writer):
+                await self.server.run(reader, writer, self.server.create_initialization_options())
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        with self._opening:
+            if self._office:
+                self._office.close(_SHUTDOWN_PATIENCE_S)
+
+    async def _list_tools(self, _: Context, __: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=[tool.describe() for tool in TOOLS.values()])
+
+    async def _call_tool(self, context: Context, call: types.CallToolRequestParams) -> types.CallToolResult:
+        started, given = time.time(), call.arguments or {}
+        reply: Reply = {"cancelled": True}
+        is_error = True
+        try:
+            if call.name not in TOOLS:
+                raise Refusal(f"There is no tool {call.name[:40]!r}. The tools are {', '.join(TOOLS)}.")
+            reply = await self._answer(context, TOOLS[call.name], TOOLS[call.name].read(given))
+            is_error = False
+        except HarnessError as error:
+            reply = {"error": str(error)[:_LONGEST_ERROR]}
+        except Exception:
+            _log.exception("%s failed", call.name)
+            reply = {
+                "error": "The server failed unexpectedly; its log has the details. Call status, then try again."
+            }
+        finally:
+            await asyncio.shield(in_background(lambda: self._record(call.name, given, reply, started)))
+        if is_error:
+            return types.CallToolResult(content=[types.TextContent(text=reply["error"])], is_error=True)
+        # Some clients show the model the text and others the structure, so both hold everything.
+        text = json.dumps(reply, ensure_ascii=False, separators=(",", ":"))
+        return types.CallToolResult(content=[types.TextContent(text=text)], structured_content=reply)
+
+    async def _answer(self, context: Context, tool: Tool, arguments: dict[str, Any]) -> Reply:
+        agent, identity = self._settings.agent, context.session.client_params
+        client = f"{identity.client_info.name} {identity.client_info.version}"[:200] if identity else None
+
+        def work() -> Reply:
+            if tool.name == "list_tasks":
+                return self.office.list_tasks(agent)
+            if tool.name == "start_session":
+                return self.office.start(agent, arguments["task"], client)
+            session = self.office.session(agent, arguments["session"])
+            reply: Reply = getattr(session, tool.name)(
+                **{k: v for k, v in arguments.items() if k != "session"}
+            )
+            return reply
+
+        async def progress(seconds: float) -> None:
+            await context.session.report_progress(
+                seconds, message=f"{tool.name}: running for {seconds:.0f} s"
+            )
+
+        if tool.read_only:
+            return await in_background(work)
+        key = hashlib.sha256(json.dumps([agent, tool.name, arguments]).encode()).digest()
+        try:
+            return await self._jobs.wait(key, work, progress)
+        except StillRunning:
+            return await in_background(
+                lambda: self.office.pending(agent, tool.name, arguments.get("session"))
+            )
+
+    def _record(self, tool: str, given: dict[str, Any], reply: Reply, started: float) -> None:
+        try:
+            self.office.record_call(self._settings.agent, tool, given, reply, started)
+        except HarnessError as error:  # The charge and its result are already safe; the reply must still go.
+            _log.warning("A call was not recorded: %s", error)
+
+    async def _list_resources(self, _: Context, __: object) -> types.ListResourcesResult:
+        sessions: list[str] = []
+        with contextlib.suppress(HarnessError):
+            if self._settings.has_results:  # A client that only looks around should leave nothing behind.
+                sessions = await in_background(lambda: self.office.sessions_of(self._settings.agent))
+        return types.ListResourcesResult(resources=resources.list_resources(sessions))
+
+    async def _list_templates(self, _: Context, __: object) -> types.ListResourceTemplatesResult:
+        return types.ListResourceTemplatesResult(resource_templates=resources.list_templates())
+
+    async def _read_resource(
+        self, _: Context, request: types.ReadResourceRequestParams
+    ) -> types.ReadResourceResult:
+        try:
+            content = await in_background(
+                lambda: resources.read_resource(self.office, self._settings.agent, request.uri)
+            )
+        except HarnessError as error:
+            raise MCPError(
+                types.INVALID_PARAMS if isinstance(error, Refusal) else types.INTERNAL_ERROR, str(error)
+            ) from error
+        return types.ReadResourceResult(contents=[content])
+
+    async def _list_prompts(self, _: Context, __: object) -> types.ListPromptsResult:
+        return types.ListPromptsResult(prompts=[_PROMPT])
+
+    async def _get_prompt(self, _: Context, request: types.GetPromptRequestParams) -> types.GetPromptResult:
+        if request.name != _PROMPT.name:
+            raise MCPError(types.INVALID_PARAMS, f"There is no prompt {request.name[:40]!r}. Use optimize.")
+        task = (request.arguments or {}).get("task")
+        which = f"the task {task}" if task else "its task (if there are several, ask me which)"
+        text = (
+            f"Use the kernel-mcp server to optimise {which}. Start a session and read the brief. Try one idea at "
+            "a time: compile it, time it, and submit it only if it is right and faster than the leader. Profile "
+            "when you need an idea. When the ideas or the budget run out, call finish, and tell me the audited "
+            "speed-up, what made the difference, and where the evidence is."
+        )
+        return types.GetPromptResult(
+            messages=[types.PromptMessage(role="user", content=types.TextContent(text=text))]
+        )
+
+
+def serve(settings: Settings) -> None:
+    anyio.run(App(settings).serve_stdio)

@@ -1,0 +1,52 @@
+"""Work that outlives the request that began it, so that a retry joins it instead of paying twice."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable, Hashable
+from concurrent.futures import Future
+from typing import Generic, TypeVar
+
+Result = TypeVar("Result")
+PROGRESS_INTERVAL_S = 2.0
+
+
+class StillRunning(Exception):
+    """The job goes on. Waiting again with the same key joins it, or collects its result."""
+
+
+def in_background(work: Callable[[], Result]) -> "asyncio.Future[Result]":
+    """On a daemon thread: a job neither stops when its request is cancelled nor delays the server's exit."""
+    future: Future[Result] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return asyncio.wrap_future(future)
+
+
+class Jobs(Generic[Result]):
+    def __init__(self, patience_s: float) -> None:
+        self._patience_s = patience_s
+        self._uncollected: dict[Hashable, asyncio.Future[Result]] = {}
+
+    async def wait(
+        self, key: Hashable, work: Callable[[], Result], progress: Callable[[float], Awaitable[None]]
+    ) -> Result:
+        job = self._uncollected.get(key) or self._uncollected.setdefault(key, in_background(work))
+        clock = asyncio.get_running_loop().time
+        started = clock()
+        while not job.done():
+            left = started + self._patience_s - clock()
+            if left <= 0:
+                raise StillRunning
+            await asyncio.wait([job], timeout=min(left, PROGRESS_INTERVAL_S))
+            if not job.done():
+                await progress(clock() - started)
+        if self._uncollected.get(key) is job:
+            del self._uncollected[key]
+        return job.result()

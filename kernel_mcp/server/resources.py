@@ -1,0 +1,71 @@
+"""What a client can read: the guide, the device, and each of its own sessions' documents."""
+
+from __future__ import annotations
+
+import base64
+import json
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mcp import types
+
+from kernel_mcp.errors import Refusal
+
+if TYPE_CHECKING:
+    from kernel_mcp.session.office import Office
+
+_GENERAL = {
+    "guide": ("A short guide to making CUDA kernels faster.", "text/markdown"),
+    "device": ("The device's name and limits.", "application/json"),
+}
+_OF_A_SESSION = {
+    "brief": ("The task, as start_session gives it, uncut.", "application/json"),
+    "history": ("Every submission with its source and results.", "application/json"),
+    "best.cu": ("The leader's source.", "text/x-cuda"),
+    "heatmap.png": ("Submissions by cases, as a picture.", "image/png"),
+}
+
+
+def list_resources(sessions: list[str]) -> list[types.Resource]:
+    entries = _GENERAL | {
+        f"sessions/{session}/{name}": entry for session in sessions for name, entry in _OF_A_SESSION.items()
+    }
+    return [
+        types.Resource(
+            uri=f"kernel://{path}", name=path.removeprefix("sessions/"), description=text, mime_type=kind
+        )
+        for path, (text, kind) in entries.items()
+    ]
+
+
+def list_templates() -> list[types.ResourceTemplate]:
+    return [
+        types.ResourceTemplate(
+            uri_template=f"kernel://sessions/{{session}}/{name}", name=name, description=text, mime_type=kind
+        )
+        for name, (text, kind) in _OF_A_SESSION.items()
+    ]
+
+
+def read_resource(
+    office: Office, agent: str, uri: str
+) -> types.TextResourceContents | types.BlobResourceContents:
+    match = re.fullmatch(r"kernel://(?:sessions/([^/]+)/)?([^/]+)", uri)
+    session, name = match.groups() if match else (None, "")
+    kinds = _OF_A_SESSION if session else _GENERAL
+    if name not in kinds:
+        raise Refusal(f"There is no resource {uri[:100]!r}. List the resources to see what there is.")
+    content: object
+    if session:
+        content = office.session(agent, session).document(name)
+    elif name == "device":
+        content = office.device()
+    else:
+        content = Path(__file__).with_name("guide.md").read_text(encoding="utf-8")
+    if isinstance(content, bytes):
+        return types.BlobResourceContents(
+            uri=uri, mime_type=kinds[name][1], blob=base64.b64encode(content).decode()
+        )
+    text = content if isinstance(content, str) else json.dumps(content, indent=1)
+    return types.TextResourceContents(uri=uri, mime_type=kinds[name][1], text=text)

@@ -1,0 +1,1 @@
+"""Sessions in plain Python. The tools and the commands are thin wrappers over these."""

@@ -1,0 +1,64 @@
+"""What an agent is told of its task. Nothing here reads a holdout case."""
+
+from harness.buffers import Buffer
+from harness.compile import DIRECTIVE_HELP
+from harness.lock import Lock
+from harness.task import Task
+from kernel_mcp.evidence.documents import Document
+from kernel_mcp.session.replies import rounded
+
+_RULES = (
+    "The score is the geometric-mean speed-up over c0 on the performance cases. Every launch gets new values, "
+    "poisoned outputs and read-only inputs, and is checked. The leader is finally audited on hidden shapes and "
+    "values, so a kernel and its @launch rule must be right for any shape that `assume` allows."
+)
+
+
+def brief(task: Task, lock: Lock, starting_source: str) -> Document:
+    first, device = task.visible_cases[0], lock.device
+    cases = []
+    for case in task.visible_cases:
+        differing = {
+            name: str(values) for name, values in case.values.items() if values != first.values[name]
+        }
+        baseline_ms = lock.calibration.baseline_ms.get(case.index)
+        cases.append(
+            {"case": case.index, "purpose": case.purpose, "scalars": case.scalars}
+            | ({"values": differing} if differing else {})
+            | ({"baseline_ms": rounded(baseline_ms)} if baseline_ms else {})
+        )
+    return {
+        "task": task.name,
+        "description": task.description,
+        "signature": task.signature,
+        "buffers": {
+            buffer.name: {"shape": list(task.shapes[buffer.name])}
+            | ({"values": str(first.values[buffer.name])} if buffer.is_read else {})
+            | _terms(buffer)
+            for buffer in first.buffers
+        },
+        "cases": cases,
+        "assume": list(task.assume),
+        "cache": task.cache,
+        "allow_fast_math": task.allow_fast_math,
+        "device": {
+            "name": device.name,
+            "arch": device.arch,
+            "sm_count": device.sm_count,
+            "max_shared_bytes_per_block": device.max_shared_bytes_per_block,
+            "peak_bandwidth_gb_s": device.peak_bandwidth_gb_s,
+        },
+        "rules": _RULES,
+        "directives": DIRECTIVE_HELP,
+        "candidate": "c0",
+        "source": starting_source,
+    }
+
+
+def _terms(buffer: Buffer) -> Document:
+    terms = {"direction", "alignment"} | {
+        name for name in ("padding", "max_mismatches") if getattr(buffer, name)
+    }
+    if buffer.is_written and buffer.element.is_float:
+        terms |= {"atol", "rtol"}
+    return buffer.model_dump(include=terms)

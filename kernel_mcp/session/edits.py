@@ -1,0 +1,26 @@
+"""Applies an agent's replacements to an earlier candidate's text."""
+
+from collections.abc import Sequence
+
+from harness.compile import MAX_SOURCE_BYTES
+from kernel_mcp.errors import Refusal
+
+
+def apply_edits(source: str, edits: Sequence[tuple[str, str]]) -> str:
+    """In order. Each old text must occur exactly once, so an edit never lands where it was not meant to."""
+    for number, (old, new) in enumerate(edits, 1):
+        old = old.replace("\r\n", "\n")
+        count = source.count(old) if old else 0
+        if count == 0:
+            raise Refusal(
+                f"Edit {number}: its old text is not in the source. Copy it exactly, spaces included; "
+                "status with that candidate shows the source."
+            )
+        if count > 1:
+            raise Refusal(
+                f"Edit {number}: its old text occurs {count} times. Include more of the lines around it."
+            )
+        source = source.replace(old, new)
+        if len(source) > MAX_SOURCE_BYTES:
+            raise Refusal(f"Edit {number} takes the source over 1 MiB. Send a smaller kernel.")
+    return source

@@ -1,0 +1,242 @@
+"""The wording of replies. They are read by a model: short, located, and ending with the next step."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from harness.outcome import Measurement, Outcome
+from harness.profile import Profile
+from harness.task import Case, Task
+from kernel_mcp.errors import Refusal
+from kernel_mcp.evidence.documents import Document, audit_fields, speedup_fields
+from kernel_mcp.evidence.records import Build, CandidateRow, Story, SubmissionRow
+
+MAX_REPLY_BYTES = 7600
+"""Some clients cut a reply at 8 KB. This leaves room for the envelope."""
+_PRINTED_CHARACTERS = 1500
+_SHOWN_DIAGNOSTICS = 6
+
+REPEATED = {"repeated": "This is the earlier result for the same source. Nothing was charged."}
+AFTER_CLOSE = "The session is closed. Tell the user the result and where the evidence is."
+
+
+def rounded(value: Any) -> Any:
+    """Four significant digits, all the way down. The evidence keeps the rest."""
+    if isinstance(value, dict):
+        return {key: rounded(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [rounded(item) for item in value]
+    return float(f"{value:.4g}") if isinstance(value, float) else value
+
+
+def encode(reply: Document) -> str:
+    return json.dumps(reply, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
+
+
+def fit(reply: Document) -> Document:
+    """Cuts a reply down to size, and says what was cut and how to get it."""
+
+    def excess() -> int:
+        return len(encode(reply).encode()) - MAX_REPLY_BYTES
+
+    if excess() > 0 and "source" in reply:
+        lines, first = reply["source"].splitlines(keepends=True), reply.get("first_line", 1)
+        reply["source"], reply["cut"] = "", ""
+        room, kept = -excess() - 120, 0
+        while kept < len(lines) and (room := room - len(encode(lines[kept]).encode()) + 2) >= 0:
+            kept += 1
+        reply["source"] = "".join(lines[:kept]) if kept else lines[0][:500]
+        reply["cut"] = (
+            f"The source goes on: call status with candidate={reply['candidate']}, line={first + max(kept, 1)}."
+        )
+    shortened: list[str] = []
+    while excess() > 0:
+        name = max(
+            (key for key in reply if key not in ("budget", "cut")), key=lambda key: len(encode(reply[key]))
+        )
+        value = reply[name]
+        items = list(value.items()) if isinstance(value, dict) else value
+        reply[name] = type(value)(items[: len(items) // 2])
+        shortened = list(dict.fromkeys([*shortened, name]))
+        reply["shortened"] = (
+            f"Only the start of {', '.join(shortened)} fits. The session's resources have it all."
+        )
+    return reply
+
+
+def build_fields(build: Build) -> Document:
+    fields: Document = {}
+    if build.diagnostics:
+        shown = build.diagnostics[:_SHOWN_DIAGNOSTICS]
+        fields["diagnostics"] = [diagnostic.model_dump(exclude_defaults=True) for diagnostic in shown]
+        if omitted := build.omitted_diagnostics + len(build.diagnostics) - len(shown):
+            fields["cut"] = f"{omitted} more diagnostics. Fix these first: later ones often follow from them."
+    if build.kernels:
+        fields["kernels"] = [
+            {
+                "kernel": name,
+                "registers": kernel.registers,
+                "spill_bytes": kernel.spill_store_bytes,
+                "local_bytes": kernel.stack_bytes,
+                "static_shared_bytes": kernel.static_shared_bytes,
+            }
+            for name, kernel in build.kernels.items()
+        ]
+    return fields
+
+
+def outcome_of_failed_build(build: Build) -> Outcome:
+    first = build.diagnostics[0] if build.diagnostics else None
+    message = f"It does not compile: {first.message if first else build.status}"
+    return Outcome(status=build.status, message=message, line=first and first.line)
+
+
+def outcome_fields(outcome: Outcome, task: Task) -> Document:
+    fields: Document = {}
+    if outcome.message:
+        fields["error"] = outcome.message
+    if outcome.line:
+        fields["line"] = outcome.line
+    if outcome.measurement:
+        fields |= measurement_fields(outcome.measurement, task)
+    elif outcome.cases:
+        fields["cases_passed"] = [case.case_index for case in outcome.cases if not case.failure]
+    if outcome.checks:
+        fields["sanitizer"] = {check.name: check.result for check in outcome.checks}
+        fields["findings"] = [
+            {"tool": check.name, **finding.model_dump()}
+            for check in outcome.checks
+            for finding in check.findings[:3]
+        ]
+        if reason := next((check.detail for check in outcome.checks if check.result == "not_run"), None):
+            fields["not_run_because"] = reason
+    if outcome.printed:
+        fields["printf"] = outcome.printed[:_PRINTED_CHARACTERS]
+        if len(outcome.printed) > _PRINTED_CHARACTERS:
+            fields["cut"] = (
+                "Only the start of the printf text is kept. Print from fewer threads to see the rest."
+            )
+    return fields
+
+
+def measurement_fields(measurement: Measurement, task: Task) -> Document:
+    cases = [
+        {
+            "case": case.case_index,
+            "size": task.cases[case.case_index].size_summary,
+            "latency_ms": case.latency_ms,
+            "baseline_ms": case.baseline_ms,
+            "speedup": case.speedup.value,
+        }
+        for case in measurement.cases
+    ]
+    fields = {**speedup_fields(measurement), "cases": cases, "cache": measurement.cache}
+    if measurement.against_leader:
+        fields["speedup_vs_leader"] = measurement.against_leader.value
+    return dict(rounded(fields))
+
+
+def submission_fields(submission: SubmissionRow, task: Task) -> Document:
+    identity = {"candidate": f"c{submission.candidate}", "iteration": submission.iteration}
+    return identity | {"is_best": submission.is_best} | outcome_fields(submission.outcome, task)
+
+
+def profile_fields(profile: Profile, case: Case) -> Document:
+    fields = profile.model_dump(exclude={"case_index"}, exclude_none=True)
+    return dict(rounded({"case": case.index, "size": case.size_summary, **fields}))
+
+
+def candidate_fields(candidate: CandidateRow, latest: Mapping[str, Outcome], line: int) -> Document:
+    lines = candidate.source.splitlines(keepends=True)
+    if not 1 <= line <= len(lines):
+        raise Refusal(f"{candidate.name} has no line {line}. Choose from 1 to {len(lines)}.")
+    results = {"compile": {"status": candidate.build.status}} | {
+        tool: {"status": outcome.status}
+        | ({"error": outcome.message[:300]} if outcome.message else {})
+        | (rounded(speedup_fields(outcome.measurement)) if outcome.measurement else {})
+        for tool, outcome in latest.items()
+    }
+    text = {"first_line": line, "source": "".join(lines[line - 1 :])}
+    return {"candidate": candidate.name, **build_fields(candidate.build), "results": results, **text}
+
+
+def progress(story: Story) -> Document:
+    history = [
+        {"iteration": row.iteration, "candidate": f"c{row.candidate}", "status": row.outcome.status}
+        | ({"speedup": m.speedup.value, "verdict": m.verdict} if (m := row.outcome.measurement) else {})
+        | {"summary": row.summary[:80]}
+        for row in story.submissions
+    ]
+    return dict(rounded({"state": story.session.state, "leader": _leader(story), "history": history}))
+
+
+def final_fields(story: Story, results: Path) -> Document:
+    audit = audit_fields(story)
+    if audit:  # Which check a leader failed could say something of a holdout.
+        audit["rejected_leaders"] = [
+            {"iteration": r["iteration"], "candidate": r["candidate"]} for r in audit["rejected_leaders"]
+        ]
+    return {
+        "state": story.session.state,
+        "termination": story.session.termination,
+        "leader": rounded(_leader(story)),
+        "audit": audit,
+        "evidence": str(results / story.session.id),
+    }
+
+
+def _leader(story: Story) -> Document:
+    leader, best = story.leader, story.best
+    if not (leader and best):
+        return {
+            "iteration": 0,
+            "candidate": "c0",
+            "speedup": 1.0,
+            "latency_ms": story.session.lock.baseline_ms,
+        }
+    identity = {"iteration": leader.iteration, "candidate": f"c{leader.candidate}"}
+    return identity | speedup_fields(best) | {"latency_ms": best.latency_ms}
+
+
+def after_start(story: Story) -> str:
+    if story.submissions:
+        return "Resumed. Read the leader with status(candidate), then compile your next idea."
+    return "Write a faster kernel and call compile; check it with time; submit only what is right and faster."
+
+
+def after_compile(candidate: CandidateRow) -> str:
+    if candidate.build.status == "ok":
+        return f"Call time with candidate={candidate.name}: it validates, then measures."
+    if candidate.build.status == "timeout":
+        return "The compiler ran out of time. Unroll less, or simplify the templates, and compile again."
+    return f"Fix it and compile again; base={candidate.name} with edits saves sending the whole file."
+
+
+def after_outcome(tool: str, candidate: CandidateRow, outcome: Outcome) -> str:
+    if outcome.status == "unstable":
+        return f"This says nothing of the kernel. Call {tool} again."
+    if outcome.status == "unsupported":
+        return "Nothing was charged. This kernel needs a GPU: write it without that feature."
+    if outcome.status != "ok":
+        return f"Fix it, then compile (base={candidate.name} with edits) and validate."
+    if tool == "validate":
+        return "It is right on the visible cases. Call time."
+    if tool == "profile":
+        return "Change one thing, compile, and time it."
+    if outcome.measurement and outcome.measurement.verdict == "faster":
+        return "Submit it if it also beats the leader (see status), or profile it for the next idea."
+    return "It does not beat the baseline, so do not submit it. Call profile to see what limits it."
+
+
+def after_submit(submission: SubmissionRow) -> str:
+    if submission.outcome.status != "ok":
+        return "Rejected, and the submission is spent. Fix it, and use time before you submit again."
+    lead = "It is the new leader." if submission.is_best else "It is right, but does not beat the leader."
+    return f"{lead} Try another idea, or call finish."
+
+
+def after_status(story: Story) -> str:
+    if story.session.state == "open":
+        return "Compile your next idea, or call finish."
+    return "Call finish for the audited result."
