@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from harness.sim.formats import TYPES, Modifiers
 from harness.sim.lanes import Group, Reader, Step, reader, writer
 from harness.sim.memory import Footprint, Region, slot_of, slots_of
 from harness.sim.ptx import Instruction, Operand
+from harness.sim.speculation import defer
 
 if TYPE_CHECKING:
     from harness.dtypes import Array
@@ -130,15 +132,28 @@ def load(m: Modifiers) -> Step:
     kind: Kind = "strong" if is_strong(instruction) or instruction.is_peek else "plain"
     if "volatile" in instruction.modifiers and not instruction.is_peek:
         kind = "volatile"
+    elif instruction.is_speculative and kind == "plain":
+        kind = "speculative"
     reach = size * (used[-1] + 1 if space in ("shared", "local") else length)
+
+    def check(shadow: Shadow, at: Footprint | None, start: int, places: list[int], group: Group) -> None:
+        """With no footprint, every lane reads at `start`."""
+        at = at or Footprint.of(group, np.zeros(1, np.uint32))
+        # CUB reads the unused slots of a partial tile on purpose. They hold junk.
+        shadow.read(group, at, start, size, places, kind, lax=instruction.in_cub)
 
     def action(group: Group, region: Region, at: Footprint, start: int) -> None:
         batch = group.batch
         if kind == "strong":
             batch.order.acquire(group)
         if region.shadow:
-            # CUB reads the unused slots of a partial tile on purpose. They hold junk.
-            region.shadow.read(group, at, start, size, used, kind, instruction.in_cub)
+            try:
+                check(region.shadow, at, start, used, group)
+            except ThreadFault:
+                if at.low != at.high:
+                    raise
+                for place in used:
+                    defer(group, targets[place].text, partial(check, region.shadow, None, start, [place]))
         if batch.meter:
             batch.meter.access(group, instruction, region, at, start, size * length)
         data, index = region.data.view(dtype), at.index(group, region, size)

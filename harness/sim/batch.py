@@ -52,6 +52,8 @@ class Batch:
         """The regions that each watched load has read."""
         self.arrivals: dict[int, list[tuple[int, int]]] = {}
         """For each named barrier, the warps that arrived without waiting, and when."""
+        self.deferred: dict[tuple[int | None, str], int] = {}
+        """The line and text of each fault that waits for its value to be used, numbered from 1."""
         self.commits = np.zeros(self.count, np.int64)
         self.copies: list[Copy] = []
         self._windows: dict[int, Region] = {}
@@ -99,6 +101,7 @@ class Batch:
         for region in self._shared.values():
             region.shadow = None
         self.meter = None
+        self.frames.clear()
 
     def exit(self, group: Group) -> None:
         self.alive_count -= group.count

@@ -91,7 +91,10 @@ class SimDevice:
             failure = stop.failure
         except Exception as error:  # A gap in the simulator must never count against the kernel.
             failure = Unsupported(f"this kernel ({type(error).__name__}: {str(error)[:200]})").failure
-        printed = execution.printed[:PRINTED_BYTES].decode(errors="ignore") if execution else ""
+        printed = ""
+        if execution:
+            execution.close()
+            printed = execution.printed[:PRINTED_BYTES].decode(errors="ignore")
         run = Run(time.perf_counter() - started, failure, printed=printed)
         if failure or not execution:
             return run

@@ -1,5 +1,8 @@
 """The three ways in which a simulated run ends early."""
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from harness.failure import Failure, FailureStatus
 
 
@@ -21,7 +24,8 @@ class Unsupported(Stop):
 class ThreadFault(Exception):
     """One thread's error. The batch that catches it adds the line, block and thread."""
 
-    def __init__(self, lane: int, text: str) -> None:
+    def __init__(self, lanes: ArrayLike, text: str) -> None:
         super().__init__(text)
-        self.lane = int(lane)
+        self.lanes = np.atleast_1d(lanes)
+        """The text is about the first."""
         self.text = text

@@ -16,6 +16,7 @@ COLLECTIVES = {"shfl", "vote", "match", "redux", "elect"}
 BUILT_INS = {"vprintf", "__assertfail"}
 STRONG = {"volatile", "relaxed", "acquire", "release", "acq_rel"}
 _PEEK_DISTANCE = 24
+_SPECULATION_DEPTH = 5
 
 
 @dataclass(eq=False)
@@ -64,9 +65,16 @@ def is_strong(instruction: Instruction) -> bool:
     return instruction.op in ("atom", "red") or not STRONG.isdisjoint(instruction.modifiers)
 
 
+def has_effect(instruction: Instruction) -> bool:
+    """Whether it does more than compute registers from registers."""
+    return not instruction.writes or instruction.op in {"ld", "ldu", "atom", *BARRIERS, *COLLECTIVES}
+
+
 def build_blocks(function: Function) -> list[Block]:
     """The reachable blocks by rank, the entry first."""
-    _mark_peeks([item for item in function.body if isinstance(item, Instruction)])
+    instructions = [item for item in function.body if isinstance(item, Instruction)]
+    _mark_peeks(instructions)
+    _mark_speculative(instructions)
     blocks = _order(_cut(function))
     _find_live_registers(blocks)
     return blocks
@@ -213,3 +221,23 @@ def _mark_peeks(instructions: list[Instruction]) -> None:
                 if earlier.op in BARRIERS:
                     break
                 earlier.is_peek |= earlier.op == "ld"
+
+
+def _mark_speculative(instructions: list[Instruction]) -> None:
+    users: dict[str, list[Instruction]] = {}
+    for instruction in instructions:
+        for register in instruction.reads:
+            users.setdefault(register, []).append(instruction)
+
+    def feeds_only_selects(writer: Instruction, depth: int) -> bool:
+        return all(
+            (user.op == "selp" and user.operands[3].text != register)
+            or user.opcode in ("and.pred", "or.pred")
+            or (depth > 0 and not has_effect(user) and feeds_only_selects(user, depth - 1))
+            for register in writer.writes
+            for user in users.get(register, ())
+        )
+
+    for load in instructions:
+        if load.op == "ld" and "shared" in load.opcode and not load.operands[1].registers:
+            load.is_speculative = feeds_only_selects(load, _SPECULATION_DEPTH)

@@ -42,6 +42,8 @@ class Frame:
         self.symbols: dict[str, Array] = {}
         self.regions: list[Region] = []
         self.watches: dict[Loop, Watch] = {}
+        self.marks: dict[str, Array] = {}
+        """For registers that hold the result of a bad load, each lane's number in `Batch.deferred`."""
         self.inside = 0
 
 

@@ -24,7 +24,7 @@ from harness.sim.scheduler import Scheduler
 if TYPE_CHECKING:
     from harness.dtypes import Array
 
-MOST_WORK = 12 * 10**9
+MOST_WORK = 10**10
 """For one trial, in units of about a nanosecond of the interpreter's time."""
 _PULSE_WORK = 10**8
 _LANES = 1 << 15
@@ -56,6 +56,11 @@ class Execution:
                 raise Unsupported(
                     "a case with this much work", self._batch.line if self._batch else None, advice
                 )
+
+    def close(self) -> None:
+        if self._batch:
+            self._batch.close()
+        self._batch = None
 
     def zero(self, name: str) -> None:
         region = self.named[name]

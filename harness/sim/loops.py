@@ -46,7 +46,7 @@ def go_round(group: Group, latch: Block, loop: Loop) -> Literal["run", "yield", 
         if watch.snapshot and all(map(np.array_equal, state, watch.snapshot)):
             if not any(region.is_writable for load in loop.loads for region in batch.sources[load]):
                 return "endless"
-            if loop.is_quiet:
+            if loop.is_quiet or group.count == batch.alive_count:
                 return "blocked"
         # Renewing the snapshot ever more rarely finds a cycle of any length.
         if not watch.snapshot or watch.turns & (watch.turns - 1) == 0:

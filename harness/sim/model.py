@@ -18,8 +18,8 @@ CYCLE_NS = 1 / 1.98
 LAUNCH_NS = 900.0
 GAP_NS = 1000.0
 """Between the end of one launch and the start of the next."""
-L2_CYCLES = 250.0
-DRAM_CYCLES = 700.0
+L2_CYCLES = 200.0
+DRAM_CYCLES = 540.0
 """Both are on top of an L1 hit."""
 L1_BYTES = 256 << 10
 SHARED_FLOAT_ATOMIC_CYCLES = 8
@@ -28,6 +28,8 @@ SHARED_FLOAT_ATOMIC_CYCLES = 8
 _DRAM_BYTES_PER_NS = 3000.0
 _L2_BYTES_PER_NS = 5500.0
 _L2_BYTES_PER_SM_CYCLE = 64.0
+_FIRST_MISS_NS = 600.0
+"""Address translation and instruction fetch start cold too."""
 _SAME_ADDRESS_NS = 1.8
 _ATOMIC_PASSES_PER_NS = 50.0
 _BLOCK_START_NS = 0.6
@@ -93,7 +95,8 @@ def estimate(tallies: Sequence[Tally]) -> tuple[float, Counters]:
         terms = _terms(tally)
         largest, second = sorted(terms.values(), reverse=True)[:2]
         # Two limits of a similar size never overlap perfectly.
-        time, name = math.hypot(largest, second), max(terms, key=terms.__getitem__)
+        time = math.cbrt(largest**3 + second**3) + _FIRST_MISS_NS * (tally.dram_sectors > 0)
+        name = max(terms, key=terms.__getitem__)
         duration, blame[name] = duration + time, blame.get(name, 0.0) + time
 
     def total(name: str) -> int:

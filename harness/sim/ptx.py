@@ -40,6 +40,8 @@ class Instruction:
     """For each member of the destination, whether anything reads it afterwards."""
     is_peek: bool = False
     """A load that is meant to race: it polls a flag, or makes the first guess for an atomic."""
+    is_speculative: bool = False
+    """A load from a fixed address that only feeds selects, so that it may be the compiler's own idea."""
     load_round: int = 0
     """How many global loads of its basic block must come back, one after another, before it can start."""
 

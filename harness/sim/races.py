@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from harness.sim.lanes import Group
     from harness.sim.memory import Footprint, Region
 
-Kind = Literal["plain", "volatile", "strong", "async"]
+Kind = Literal["plain", "speculative", "volatile", "strong", "async"]
 
 # A write's stamp is clock << 32 | line << 11 | thread << 1 | is_strong. Zero means never written.
 _CLOCK_MASK = (1 << 24) - 1
@@ -70,11 +70,13 @@ class Order:
 
     def unordered(self, group: Group, who: Array, threads: Array, times: Array) -> Array:
         """Which accesses by `threads` at `times` may run at once with the group's lanes numbered `who`."""
+        group.batch.run.spend(25_000 + 8 * who.size)
         blocks, warps = group.blocks[who], group.warp_of[who]
         found: Array = (threads != group.threads[who]) & (times >= self.barrier[blocks])
         if found.any():
+            found &= times >= self.heard.take(warps * self.warps_per_block + (threads >> 5))
+        if found.any():
             theirs = blocks * self.warps_per_block + (threads >> 5)
-            found &= times >= self.heard[warps, threads >> 5]
             # A fence on their side, and then an atomic or volatile read on ours, as in a lock.
             found &= times >= np.minimum(self._released[theirs], self._acquired[warps])
             if self._heard_by_seat is not None:
@@ -126,7 +128,7 @@ class Shadow:
                     who = int(np.argmax(blank))
                     text = f"reads {self._name(index[who] + cell)}, which is uninitialised."
                     advice = "No thread has written it. Write it first, with a barrier before the read."
-                    raise ThreadFault(group.lanes[who], f"{text} {advice}")
+                    raise ThreadFault(group.lanes[group.spread(np.asarray(blank))], f"{text} {advice}")
             if stamps.max() >> 32 >= max(order.settled, 1):
                 self._check_read(group, index + cell, stamps, kind)
         if kind == "plain":
@@ -166,8 +168,8 @@ class Shadow:
         changes = np.ones(1, bool)
         if values is not None:
             values = values.reshape(-1).view(data.dtype)
-            if kind != "async":  # Writing the value that is already there harms no one.
-                changes = (data[cells] != values) | (before == 0)
+            # Writing the value that is already there harms no one.
+            changes = (data[cells] != values) | (before == 0)
         overlaps = np.zeros(1, bool)
         if before.max() >> 32 >= max(order.settled, 1):
             overlaps = order.unordered(group, who, before >> 1 & 1023, before >> 32) & (before != 0)
@@ -183,7 +185,9 @@ class Shadow:
                 self._report(group, who, cells, racing & changes, "writes", threads << 1, "read")
         stamp = (_IN_FLIGHT if kind == "async" else order.clock) << 32 | (kind == "strong")
         stamps = group.threads[who] << 1 | (stamp | ((group.batch.line or 0) & _LINE_MASK) << 11)
-        self._writes[cells] = stamps = stamps if changes.all() else np.where(changes, stamps, before)
+        if kind != "async" and not changes.all():
+            stamps = np.where(changes, stamps, before)
+        self._writes[cells] = stamps
         if self._agreed is not None:
             self._agreed[cells] *= ~changes
         if values is None:
@@ -257,11 +261,11 @@ class Shadow:
         if not bad.any():
             return
         first = int(bad.argmax())
-        stamp, lane, place = int(stamps[first]), group.lanes[who[first]], self._name(cells[first])
+        stamp, lanes, place = int(stamps[first]), group.lanes[who[bad]], self._name(cells[first])
         other = f"thread {group.batch.thread_name(stamp >> 1 & 1023)}"
         line = f" at line {stamp >> 11 & _LINE_MASK}" if stamp >> 11 & _LINE_MASK else ""
         if stamp >> 32 == _IN_FLIGHT:
             text = f"shared-memory race: {verb} {place} while the cp.async of {other}{line} is in flight."
-            raise ThreadFault(lane, f"{text} Commit the copy and wait for it, then synchronise.")
+            raise ThreadFault(lanes, f"{text} Commit the copy and wait for it, then synchronise.")
         text = f"shared-memory race: {verb} {place}, which {other} {did}{line} with no barrier in between."
-        raise ThreadFault(lane, f"{text} {_ADVICE}")
+        raise ThreadFault(lanes, f"{text} {_ADVICE}")

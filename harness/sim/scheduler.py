@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
-from harness.sim import barriers, loops, warp
+from harness.sim import barriers, loops, speculation, warp
 from harness.sim.barriers import Barrier
 from harness.sim.batch import Batch
 from harness.sim.faults import Stop, ThreadFault, Unsupported
@@ -54,7 +54,7 @@ class Scheduler:
                 if not self._wake():
                     return "stuck" if state == "stuck" else "waiting"
         except ThreadFault as fault:
-            message = f"{batch.place(fault.lane, batch.line)}: {fault.text}"
+            message = f"{batch.place(fault.lanes[0], batch.line)}: {fault.text}"
             raise Stop("runtime_error", message, batch.line) from None
         return "waiting"
 
@@ -84,14 +84,18 @@ class Scheduler:
     def _run_group(self, group: Group, block: Block) -> None:
         """Until it splits, waits, ends, or is no longer the furthest behind."""
         batch, meter, spend, pop = self.batch, self.batch.meter, self.batch.run.spend, group.pop
-        path, limit = group.frame.path, min(self._ready, default=None)
+        path, marks, limit = group.frame.path, group.frame.marks, min(self._ready, default=None)
         while True:
             spend(block.work[0] + block.work[1] * group.count // 4)
             for instruction, step, dying in block.steps:
                 batch.line = instruction.line or batch.line
+                if marks:
+                    speculation.follow(group, instruction)
                 step(group)
                 for name in dying:
                     pop(name, None)
+            if marks and block.end:
+                speculation.follow(group, block.end)
             if meter:
                 meter.block(group, self._code.costs[block])
             following = self._finish(group, block)

@@ -145,6 +145,8 @@ def _warps():
     feature("warps.cu", "votes<<<1, 96>>>(x, y)", x, np.array(want).astype(np.int32))
     feature("warps.cu", "same_value<<<1, 96>>>(x, y)", x, np.full(96, 1 + x[0]))
     feature("warps.cu", "flag<<<1, 64>>>(x, y)", x, np.full(32, x[0]))
+    feature("warps.cu", "speculated<<<1, 96>>>(x, y, 3)", x, 3 * x[::32].sum() + (t == 0) * (3 * x[0] + 3))
+    feature("warps.cu", "volatile_tail<<<1, 64>>>(x, y)", x, [x[:64].sum()])
     t = t[:64]
     feature("warps.cu", "meeting_apart<<<1, 64>>>(x, y)", x, x[t ^ 16] * np.where(t & 16, t % 4 + 1, -1))
     x = integers(5, 128)

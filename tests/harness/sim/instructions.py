@@ -17,7 +17,11 @@ def integer_ops(width):
     ops, b = [], f"b{width}"
     for t in (f"s{width}", f"u{width}"):
         binary = {
-            "add": operator.add, "sub": operator.sub, "mul.lo": operator.mul, "min": min, "max": max,
+            "add": operator.add,
+            "sub": operator.sub,
+            "mul.lo": operator.mul,
+            "min": min,
+            "max": max,
             "mul.hi": lambda a, b: a * b >> width,
             "div": _quotient,
             "rem": lambda a, b: a - b * _quotient(a, b),
@@ -151,7 +155,10 @@ def float_ops(t):
     if is_half:
         ops += [Op(f"{o.opcode}x2", f"{t}x2", [f"{t}x2"] * len(o.sources), _paired(o.exact)) for o in ops]
     relations = {
-        "lt": operator.lt, "ge": operator.ge, "eq": operator.eq, "neu": operator.ne,
+        "lt": operator.lt,
+        "ge": operator.ge,
+        "eq": operator.eq,
+        "neu": operator.ne,
         "ne": lambda a, b: a < b or a > b,
         "gtu": lambda a, b: not a <= b,
         "nan": lambda a, b: math.isnan(a) or math.isnan(b),

@@ -47,6 +47,8 @@ def failure_of(kernel, shape="1, 64", arguments="x, y"):
             "0, 0",
             "race: writes byte 0 of shared `tile`, which thread (63, 0, 0) read",
         ),
+        ("selected", "1, 64", 0, "9, 0", "reads byte 0 of shared `cell`, which is uninitialised"),
+        ("overwritten_broadcast", "1, 64", 0, "0, 0", "which thread (63, 0, 0) read"),
         ("write_after_write", "1, 64", 0, "0, 0", "race: writes byte 0 of shared `last`"),
         ("warp_barrier_only", "1, 64", 0, "31, 0", "which thread (32, 0, 0) wrote"),
         ("half_warp_barrier", "1, 32", 0, "15, 0", "which thread (16, 0, 0) wrote"),

@@ -52,6 +52,22 @@ __global__ void uninitialised(const float* x, float* y) {
     y[threadIdx.x] = tile[threadIdx.x];  // uninitialised
 }
 
+__global__ void selected(const float* x, float* y) {
+    __shared__ float cell;
+    if (x[0] < 0) cell = x[1];
+    __syncthreads();
+    y[threadIdx.x] = threadIdx.x > 8 ? 2 * cell : 0;  // selected
+}
+
+__global__ void overwritten_broadcast(const float* x, float* y) {
+    __shared__ float cell;
+    for (int i = 0; i < 256; i += 64) {
+        if (threadIdx.x == 0) cell = x[i];  // overwritten_broadcast
+        __syncthreads();
+        y[i + threadIdx.x] = cell;
+    }
+}
+
 __global__ void read_after_write(const float* x, float* y) {
     __shared__ float tile[64];
     tile[threadIdx.x] = x[threadIdx.x];

@@ -96,3 +96,33 @@ __global__ void flag(const int* x, int* y) {
         ready = 1;
     }
 }
+
+// The compiler makes every thread do these guarded reads, and then selects.
+__global__ void speculated(const int* x, int* y, int rows) {
+    __shared__ int sums[8], cells[96];
+    const int t = threadIdx.x;
+    int total = 0;
+    for (int row = 0; row < rows; ++row) {
+        cells[t] = x[t] + row;
+        if (t % 32 == 0) sums[t / 32] = x[t];
+        __syncthreads();
+#pragma unroll
+        for (int i = 0; i < 8; ++i) total += i < blockDim.x / 32 ? sums[i] : 0;
+        __syncthreads();
+        if (t == 0) total += cells[0];
+    }
+    y[t] = total;
+}
+
+__global__ void volatile_tail(const int* x, int* y) {
+    __shared__ volatile int parts[64];
+    const int t = threadIdx.x;
+    parts[t] = x[t];
+    __syncthreads();
+    if (t >= 32) return;
+    for (int half = 32; half; half /= 2) {
+        if (t < half) parts[t] += parts[t + half];
+        __syncwarp();
+    }
+    if (t == 0) y[0] = parts[0];
+}
