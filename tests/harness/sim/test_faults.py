@@ -121,3 +121,9 @@ def test_a_bug_in_the_simulator_is_unsupported_and_not_an_exception(monkeypatch)
     failure = simple("faults.cu", "outside_its_mask<<<1, 8>>>(x, y)").run().failure
     assert failure.status == "unsupported"
     assert "ZeroDivisionError" in failure.message
+
+
+def test_volatile_accesses_within_a_warp_are_no_race():
+    run = simple("patterns.cu", "volatile_warp<<<1, 64>>>(x, y)").run()
+    assert run.failure is None
+    assert run.outputs["y"][0] == 64 * 65 / 2

@@ -41,3 +41,13 @@ __global__ void reads_its_stack(const float* x, float* y) {
 __global__ void prints(const float* x, float* y) {
     printf("%d: %5.2f %s %lld %#x %c|%-3u|100%%\n", -int(threadIdx.x), x[threadIdx.x], "ok", 1ll << 40, 255, 'z', 7u);
 }
+
+// It counts on lock-step, which no GPU promises, so it is kept out of the comparison with one.
+__global__ void volatile_warp(const float* x, float* y) {
+    __shared__ volatile float parts[64];
+    parts[threadIdx.x] = x[threadIdx.x];
+    __syncthreads();
+    if (threadIdx.x >= 32) return;
+    for (int half = 32; half; half /= 2) parts[threadIdx.x] += parts[threadIdx.x + half];
+    if (threadIdx.x == 0) y[0] = parts[0];
+}
