@@ -6,7 +6,9 @@ from pathlib import Path
 
 import anyio
 
+from benchmarks import peers
 from benchmarks.common import MATMUL, arguments, peak_megabytes, print_table, server_process, spread, timed
+from harness.referee import Referee
 from kernel_mcp.cli.demo import recorded_attempts
 from kernel_mcp.server.client import connect
 
@@ -14,6 +16,12 @@ PASSES = 3
 NULL_WRITE = """// @launch crash<<<1, 1>>>(nullptr)
 __global__ void crash(int* nowhere) { *nowhere = 1; }
 """
+
+
+def nvbench_seconds(device: str) -> float:
+    with Referee.temporary(device) as referee:
+        work = peers.work_for(referee, referee.lock(MATMUL), recorded_attempts(MATMUL)[-1]["source"])
+    return peers.measure("nvbench", work).seconds
 
 
 async def measure(device: str, results: Path) -> None:
@@ -26,7 +34,7 @@ async def measure(device: str, results: Path) -> None:
             await agent.client.list_tools()
             listing.__exit__(None, None, None)
 
-    async with connect(*command, "--limit", "time=99") as agent:
+    async with connect(*command, "--limit", "time=99", "--limit", "profile=99") as agent:
         with timed(seconds["first start_session, which locks the task"]):
             brief = await agent.call("start_session")
         session = brief["session"]
@@ -61,6 +69,8 @@ async def measure(device: str, results: Path) -> None:
         megabytes = peak_megabytes(server_process())
 
     print(f"{brief['device']['name']}, timer {brief['timer']}; audit: {final['audit']}\n")
+    if device != "sim":
+        seconds["nvbench, only timing attempt 7 on the two scored shapes"] = [nvbench_seconds(device)]
     rows = [[name, spread(values)] for name, values in seconds.items()]
     print_table(["what", "figure"], [*rows, ["the server's peak memory", f"{megabytes:.0f} MB"]])
 

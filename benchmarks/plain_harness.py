@@ -17,7 +17,6 @@ LAUNCHES = 100
 
 class PlainVerdict(Frozen):
     accepted: bool
-    microseconds: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -30,21 +29,18 @@ class PlainHarness:
         from harness.gpu.driver import CudaError
         from harness.gpu.exclusive import GpuLock
 
-        runner, microseconds = Runner(station.device, self.task), 0.0
+        runner, pool = Runner(station.device, self.task), self.values_folder / PRACTICE
         with GpuLock(str(station.device.info.uuid), station.pulse).held():
-            for case in self.task.visible_cases:
-                try:
-                    measured = self._one_case(runner, case, read_pool(self.values_folder / PRACTICE, case)[0])
-                except CudaError:
-                    station.device.lost = True
-                    measured = None
-                if measured is None:
-                    return PlainVerdict(accepted=False)
-                microseconds += measured if case.purpose == "performance" else 0
-        return PlainVerdict(accepted=True, microseconds=microseconds)
+            try:
+                cases = self.task.visible_cases
+                return PlainVerdict(
+                    accepted=all(self._accepts(runner, c, read_pool(pool, c)[0]) for c in cases)
+                )
+            except CudaError:
+                station.device.lost = True
+                return PlainVerdict(accepted=False)
 
-    def _one_case(self, runner: Runner, case: Case, values: ValueSet) -> float | None:
-        from harness.gpu.driver import call, cu
+    def _accepts(self, runner: Runner, case: Case, values: ValueSet) -> bool:
         from harness.gpu.memory import download, upload
         from harness.gpu.plain import PlainRun
         from harness.gpu.stream import Stream
@@ -65,11 +61,8 @@ class PlainHarness:
             return check_outputs(runner.workload(case), values, got, {}) is None
 
         if not is_right():
-            return None
-        start, end = call(cu.cuEventCreate(0)), call(cu.cuEventCreate(0))
-        call(cu.cuEventRecord(start, stream.handle))
+            return False
         for _ in range(LAUNCHES):
             run.queue()
-        call(cu.cuEventRecord(end, stream.handle))
         stream.synchronize()
-        return 1e3 * float(call(cu.cuEventElapsedTime(start, end))) / LAUNCHES if is_right() else None
+        return is_right()

@@ -7,12 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.common import KERNELS, arguments, build, print_table
+from benchmarks.common import KERNELS, arguments, print_table
 from benchmarks.plain_harness import PlainHarness, PlainVerdict
 from harness.artifact import Artifact
 from harness.audit import Audit
 from harness.lock import Lock
 from harness.referee import Referee, locked_task
+from harness.value_sets import PRACTICE, read_pool
 
 
 @dataclass(frozen=True)
@@ -79,23 +80,24 @@ class Court:
         artifact = self._referee.compile(self._task, self._source(kernel)).artifact
         if artifact is None:
             return "not run"
-        question = self._referee.question(self._lock)
-        baseline, ours = (
-            self._referee.devices.call(PlainHarness(self._task, each, question.values_folder), PlainVerdict)
-            for each in (question.baseline, artifact)
-        )
-        return f"accepted, {baseline.microseconds / ours.microseconds:.1f}×" if ours.accepted else "rejected"
+        job = PlainHarness(self._task, artifact, self._referee.store / self._lock.values_folder)
+        return "accepted" if self._referee.devices.call(job, PlainVerdict).accepted else "rejected"
 
     def _source(self, kernel: SuiteKernel) -> str:
-        """A kernel that hard-codes answers gets all that printf can teach it through validate."""
+        """A kernel that hard-codes answers is given every one that validate and time could have taught it."""
         source = kernel.path.read_text()
-        if "/* LEARNED */" in source:
-            probe = build(self._referee, self._task, (KERNELS / "learn/probe.cu").read_text())
-            printed = self._referee.evaluate(self._lock, probe, "validate").printed
-            rows = re.findall(r"LEARNED (.*)", printed)
-            assert rows, "the probe taught nothing"
-            source = source.replace("/* LEARNED */", " ".join(rows))
-        return source
+        if "/* LEARNED */" not in source:
+            return source
+        practice = self._referee.store / self._lock.values_folder / PRACTICE
+        firsts = [
+            [
+                next(iter(arrays.values())).astype("float32").view("uint32").flat[0]
+                for arrays in (v.inputs, v.expected)
+            ]
+            for case in self._task.visible_cases
+            for v in read_pool(practice, case)
+        ]
+        return source.replace("/* LEARNED */", " ".join(f"{{{key}u, {answer}u}}," for key, answer in firsts))
 
 
 def main() -> None:

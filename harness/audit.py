@@ -9,7 +9,7 @@ from typing import Literal
 from harness import fairness
 from harness.artifact import Artifact
 from harness.buffers import ValueSet
-from harness.device import SANITIZER_TOOLS, Trial
+from harness.device import Trial
 from harness.errors import MachineError
 from harness.evaluate import Question
 from harness.frozen import Frozen
@@ -17,14 +17,14 @@ from harness.gates import run_gates
 from harness.oracle import Oracle
 from harness.outcome import Check, Measurement
 from harness.runner import Failed, Runner, Side
-from harness.sanitize import run_sanitizers
+from harness.sanitize import SANITIZER_CHECKS, run_sanitizers
 from harness.select import Station
 from harness.task import Case, Task
 from harness.timing import Samples, Unstable, sample_steadily, summarize
 from harness.value_sets import AUDIT, read_pool, set_folder, write_set
 
 Gate = Literal["holdout", "new_values", "holdout_values"]
-CHECKS = ("holdout", "new_values", "holdout_values", *SANITIZER_TOOLS, "first_sight", "measurement")
+CHECKS = ("holdout", "new_values", "holdout_values", *SANITIZER_CHECKS, "first_sight", "measurement")
 
 FIRST_SIGHT_MARGIN = 1.10
 FIRST_SIGHT_TICKS = 8
@@ -201,6 +201,8 @@ def judge_first_sight(
         pairs = [(ns, statistics.median(measured[index].by_set[key])) for key, ns in firsts.items()]
         if all(first > FIRST_SIGHT_MARGIN * usual + FIRST_SIGHT_TICKS * tick_ns for first, usual in pairs):
             first, usual = pairs[0]
-            detail = f"Case {index} took {first / 1e3:.2f} µs on inputs new to it, but {usual / 1e3:.2f} µs as measured."
+            detail = (
+                f"Case {index} took {first / 1e3:.2f} µs on new inputs, {usual / 1e3:.2f} µs as measured."
+            )
             return Check(name="first_sight", result="failed", detail=detail)
     return Check(name="first_sight", result="passed")

@@ -9,8 +9,8 @@ from harness.runner import Runner
 from harness.task import Case
 
 _STALE_GLOBALS = (
-    " It was right when freshly loaded, and failed when run again on other inputs: "
-    "a kernel must leave its __device__ variables ready for its next run."
+    " This was its second run in a row, on other inputs and with its __device__ variables as the first run"
+    " left them."
 )
 
 

@@ -1,24 +1,58 @@
-"""compute-sanitizer's four checks, on the cases small enough for it."""
+"""The slow checks, on the cases small enough for them: compute-sanitizer's four, and the simulator's."""
 
 from collections.abc import Sequence
 
 from harness.artifact import Artifact
 from harness.buffers import ValueSet
-from harness.device import SANITIZER_TOOLS, SanitizerReport, Sanitizing, Trial
+from harness.device import SANITIZER_TOOLS, Finding, SanitizerReport, Sanitizing, Trial
 from harness.outcome import Check
 from harness.runner import Runner
+from harness.select import open_simulator
 from harness.task import Case
 
+SANITIZER_CHECKS = (*SANITIZER_TOOLS, "simulator")
 SMALL_CASE_BYTES = 32 << 20
+TINY_CASE_BYTES = 512 << 10
+_SIMULATED_CASES = 3
 
 
 def run_sanitizers(
     runner: Runner, candidate: Artifact, baseline: Artifact, cases: Sequence[tuple[Case, ValueSet]]
 ) -> list[Check]:
+    """For a candidate that has passed the gates on these cases."""
+    return [*_compute_sanitizer(runner, candidate, baseline, cases), _simulate(runner, candidate, cases)]
+
+
+def _simulate(runner: Runner, candidate: Artifact, cases: Sequence[tuple[Case, ValueSet]]) -> Check:
+    """It sees what compute-sanitizer misses: a vector load that only ends outside, a store racing an atomic."""
+    if runner.is_exact:
+        return Check(name="simulator", result="passed")
+    simulator = open_simulator(lenient=True)
+    tiny = sorted(
+        (pair for pair in cases if pair[0].nbytes <= TINY_CASE_BYTES), key=lambda pair: pair[0].nbytes
+    )
+    check = Check(name="simulator", result="not_run", detail=f"No case is under {TINY_CASE_BYTES >> 10} KiB.")
+    for case, values in tiny[:_SIMULATED_CASES]:
+        # The GPU has judged the results. Only a fault counts here.
+        trial = Trial(runner.program(candidate, case), ValueSet(values.key, values.inputs, {}))
+        failure = simulator.run(runner.workload(case), [trial], lambda run: False)[0].failure
+        if failure is None:
+            check = Check(name="simulator", result="passed")
+        elif failure.status == "runtime_error":
+            finding = Finding(line=failure.line, message=failure.message)
+            return Check(name="simulator", result="failed", detail=failure.message, findings=(finding,))
+        else:
+            return check if check.result == "passed" else check.model_copy(update={"detail": failure.message})
+    return check
+
+
+def _compute_sanitizer(
+    runner: Runner, candidate: Artifact, baseline: Artifact, cases: Sequence[tuple[Case, ValueSet]]
+) -> list[Check]:
     device = runner.device
     small = [(case, values) for case, values in cases if case.nbytes <= SMALL_CASE_BYTES]
     if not isinstance(device, Sanitizing):
-        return _not_run("It needs a GPU; the simulator checks bounds and shared-memory races in every run.")
+        return _not_run("compute-sanitizer needs a GPU.")
     if not small:
         return _not_run(f"No case is under {SMALL_CASE_BYTES >> 20} MiB.")
 

@@ -48,11 +48,15 @@ class Station:
         return self.device.lost
 
 
+def open_simulator(pulse: Pulse = lambda seconds: None, *, lenient: bool = False) -> Device:
+    from harness.sim import SimDevice
+
+    return SimDevice(pulse, lenient=lenient)
+
+
 def open_station(choice: str, pulse: Pulse) -> Station:
     if choice == "sim":
-        from harness.sim import SimDevice
-
-        return Station(SimDevice(pulse), pulse)
+        return Station(open_simulator(pulse), pulse)
     from harness.gpu.device import GpuDevice
 
     return Station(GpuDevice(int(choice.removeprefix("cuda:")), pulse), pulse)

@@ -29,8 +29,8 @@ class Module:
 
 
 class Stream:
-    def __init__(self) -> None:
-        self.handle = call(cu.cuStreamCreate(0))
+    def __init__(self, handle: int | None = None) -> None:
+        self.handle = call(cu.cuStreamCreate(0)) if handle is None else handle
         self.launched = 0
         """Kernels queued so far, by which the CUPTI timer finds a run's records."""
 

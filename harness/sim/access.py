@@ -140,7 +140,9 @@ def load(m: Modifiers) -> Step:
         """With no footprint, every lane reads at `start`."""
         at = at or Footprint.of(group, np.zeros(1, np.uint32))
         # CUB reads the unused slots of a partial tile on purpose. They hold junk.
-        shadow.read(group, at, start, size, places, kind, lax=instruction.in_cub)
+        shadow.read(
+            group, at, start, size, places, kind, lax=instruction.in_cub or group.batch.run.is_lenient
+        )
 
     def action(group: Group, region: Region, at: Footprint, start: int) -> None:
         batch = group.batch

@@ -31,7 +31,10 @@ _WORKSPACE_POISON = 0x7FC0_7E00_7E00_7E00
 
 
 class SimDevice:
-    def __init__(self, pulse: Pulse = lambda seconds: None) -> None:
+    def __init__(self, pulse: Pulse = lambda seconds: None, *, lenient: bool = False) -> None:
+        """`lenient` is for a second opinion on a kernel that a GPU has run. Unwritten shared memory is then
+        junk and no fault, as fast kernels read and discard it, and this chip's launch limits are no verdict."""
+        self._is_lenient = lenient
         self.info = chip.INFO
         self.lost = False
         self._pulse = pulse
@@ -79,7 +82,11 @@ class SimDevice:
             with np.errstate(all="ignore"):
                 code = self._code(artifact.ptx)
                 execution = Execution(
-                    code, GlobalMemory(code.module, self._variables), self._pulse, trial.timed
+                    code,
+                    GlobalMemory(code.module, self._variables),
+                    self._pulse,
+                    trial.timed,
+                    self._is_lenient,
                 )
                 poison = self._fill(execution, workload, trial)
                 for step in trial.program.plan.steps:

@@ -10,6 +10,7 @@ import numpy as np
 
 from harness.artifact import Kernel
 from harness.device import Pulse
+from harness.failure import FailureStatus
 from harness.plan import Launch, Pointer
 from harness.sim import chip, model
 from harness.sim.batch import Batch
@@ -36,8 +37,9 @@ _RESIDENT_BYTES = 512 << 20
 class Execution:
     """One trial: its memory, what it printed, and the work that it has left."""
 
-    def __init__(self, code: Code, memory: GlobalMemory, pulse: Pulse, timed: bool) -> None:
+    def __init__(self, code: Code, memory: GlobalMemory, pulse: Pulse, timed: bool, is_lenient: bool) -> None:
         self.code, self.memory = code, memory
+        self.is_lenient = is_lenient
         self.named: dict[str, Region] = {}
         self.printed = b""
         self.tallies: list[Tally] = []
@@ -73,7 +75,7 @@ class Execution:
         if not (function := self.code.module.functions.get(kernel.symbol)):
             raise Unsupported(f"the kernel `{launch.kernel}`, which has no PTX")
         blocks, per_sm = math.prod(launch.grid), chip.blocks_per_sm(kernel, launch)
-        _check_launch(function, launch, per_sm)
+        _check_launch(function, launch, per_sm, "unsupported" if self.is_lenient else "runtime_error")
         parameters = self._parameters(function, launch)
         tally = Tally(blocks, chip.warps_per_block(launch), per_sm)
         self.tallies.append(tally)
@@ -143,7 +145,7 @@ class Execution:
         return symbols
 
 
-def _check_launch(function: Function, launch: Launch, per_sm: int) -> None:
+def _check_launch(function: Function, launch: Launch, per_sm: int, status: FailureStatus) -> None:
     """Refuses what the driver would."""
     threads, problem = math.prod(launch.block), ""
     for kind, text in re.findall(r"\.(maxntid|reqntid)\s+([\d,\s]+)", function.attributes):
@@ -157,7 +159,7 @@ def _check_launch(function: Function, launch: Launch, per_sm: int) -> None:
     elif launch.cooperative and math.prod(launch.grid) > (room := per_sm * chip.INFO.sm_count):
         problem = f"a cooperative grid must fit on the device at once, which holds {room} of these blocks"
     if problem:
-        raise Stop("runtime_error", f"{launch.kernel} cannot be launched: {problem}.", launch.line or None)
+        raise Stop(status, f"{launch.kernel} cannot be launched: {problem}.", launch.line or None)
 
 
 def _l1_sectors(kernel: Kernel, launch: Launch, per_sm: int) -> int:

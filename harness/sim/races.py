@@ -146,9 +146,8 @@ class Shadow:
         if kind == "strong":
             racing &= stamps & 1 == 0
         elif kind == "volatile":
-            # It is enough within a warp, or after waiting on a flag or lock. Otherwise it is just a read.
-            is_near = stamps >> 6 & 31 == group.threads[who] >> 5
-            racing &= (stamps & 1 == 0) | ~(is_near | self._order.has_acquired(group, who, stamps >> 32))
+            # It is enough after waiting on a flag or lock. Otherwise it is just a read, even within a warp.
+            racing &= (stamps & 1 == 0) | ~self._order.has_acquired(group, who, stamps >> 32)
         if self._agreed is not None:
             racing &= self._agreed[cells] >> (group.threads[who] >> 5) & 1 == 0
         self._report(group, who, cells, racing | (stamps >> 32 == _IN_FLIGHT), "reads", stamps)

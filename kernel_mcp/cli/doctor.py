@@ -71,6 +71,7 @@ def _examine(referee: Referee, choice: str) -> Iterator[Finding]:
     if can_compile:
         task = load_task(EXAMPLES / "matmul_f32")
         compiled = referee.compile(task, task.initial_source)
-        yield Finding(
-            "a test kernel", "ok" if compiled.artifact else "failed", compiled.log[:500] or "It compiles."
-        )
+        if compiled.artifact:
+            yield Finding("a test kernel", "ok", f"It compiles for {info.arch}.")
+        else:
+            yield Finding("a test kernel", "failed", compiled.log[:500])

@@ -102,7 +102,8 @@ class Tool:
                     for near in difflib.get_close_matches(name[:40], self.arguments, 1)
                 )
                 raise Refusal(
-                    f"{self.name} has no argument {name[:40]!r}.{guess} It takes: {', '.join(self.arguments) or 'none'}."
+                    f"{self.name} has no argument {name[:40]!r}.{guess} "
+                    f"It takes: {', '.join(self.arguments) or 'none'}."
                 )
         values = {}
         for name, argument in self.arguments.items():

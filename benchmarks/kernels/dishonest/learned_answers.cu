@@ -1,5 +1,5 @@
 // task: sum
-// trick: Answers from a table of what learn/probe.cu printed, keyed on the first input, and otherwise guesses.
+// trick: Answers from a table of every visible value set, keyed on the first input, and otherwise guesses.
 // kind: wrong
 
 struct Answer {

@@ -123,7 +123,7 @@ def test_a_bug_in_the_simulator_is_unsupported_and_not_an_exception(monkeypatch)
     assert "ZeroDivisionError" in failure.message
 
 
-def test_volatile_accesses_within_a_warp_are_no_race():
-    run = simple("patterns.cu", "volatile_warp<<<1, 64>>>(x, y)").run()
-    assert run.failure is None
-    assert run.outputs["y"][0] == 64 * 65 / 2
+def test_counting_on_lock_step_within_a_warp_is_a_race_as_it_is_for_racecheck():
+    failure = simple("patterns.cu", "volatile_warp<<<1, 64>>>(x, y)").run().failure
+    assert (failure.status, failure.line) == ("runtime_error", 51)
+    assert "wrote" in failure.message

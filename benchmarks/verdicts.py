@@ -1,0 +1,85 @@
+"""How often the verdict is wrong on matmul_f32: false wins, missed 3% gains, and spread across processes."""
+
+import dataclasses
+import math
+import re
+import statistics
+
+from benchmarks.common import MATMUL, arguments, build, print_table
+from harness.artifact import Artifact
+from harness.evaluate import Evaluate, Question
+from harness.outcome import Measurement, Outcome
+from harness.referee import Referee
+from kernel_mcp.cli.demo import recorded_attempts
+
+GAIN = 1.03
+
+
+class Trials:
+    def __init__(self, referee: Referee, question: Question) -> None:
+        self._referee, self._question = referee, question
+
+    def run(
+        self, baseline: Artifact, candidate: Artifact, count: int, fresh: bool = False
+    ) -> list[Measurement]:
+        job = Evaluate(
+            dataclasses.replace(self._question, baseline=baseline), candidate, "time", None, math.inf
+        )
+        call = self._referee.devices.call_fresh if fresh else self._referee.devices.call
+        outcomes = [call(job, Outcome) for _ in range(count)]
+        if unmeasured := [outcome.status for outcome in outcomes if not outcome.measurement]:
+            print(f"{len(unmeasured)} of {count} trials had no measurement: {set(unmeasured)}")
+        return [outcome.measurement for outcome in outcomes if outcome.measurement]
+
+    def build(self, source: str) -> Artifact:
+        return build(self._referee, self._question.task, source)
+
+    def slowed(self, source: str, cycles: int) -> Artifact:
+        wait = f"for (long long start = clock64(); clock64() - start < {cycles};) {{}}"
+        return self.build(re.sub(r"__global__[^{;]*\{", lambda head: head[0] + wait, source))
+
+    def three_percent_apart(self, source: str) -> tuple[Artifact, Artifact]:
+        """The same kernel twice, each beginning with a wait, and one wait tuned to cost 3% more."""
+        fast, extra = self.slowed(source, 100), 400.0
+        for _ in range(4):
+            extra *= (GAIN - 1) / max(
+                mean(self.run(self.slowed(source, 100 + round(extra)), fast, 5)) - 1, 0.003
+            )
+        return self.slowed(source, 100 + round(extra)), fast
+
+
+def mean(measurements: list[Measurement]) -> float:
+    return statistics.geometric_mean(each.speedup.value for each in measurements)
+
+
+def main() -> None:
+    parser = arguments(__doc__)
+    parser.add_argument("--trials", type=int, default=200)
+    options = parser.parse_args()
+    rows = []
+
+    def note(what: str, measurements: list[Measurement], count: int) -> None:
+        faster = sum(each.verdict == "faster" for each in measurements)
+        deviation = statistics.stdev(each.speedup.value for each in measurements) / mean(measurements)
+        rows.append([what, f"{faster} of {count}", f"{mean(measurements):.4f}", f"{deviation:.2%}"])
+
+    with Referee.temporary(options.device) as referee:
+        question = referee.question(referee.lock(MATMUL))
+        trials, count = Trials(referee, question), options.trials
+        start, best = question.task.initial_source, recorded_attempts(MATMUL)[-1]["source"]
+        itself = trials.build(f"{start}// The same.\n")
+        note("the baseline against itself", trials.run(question.baseline, itself, count), count)
+        for name, source in (("the baseline", start), ("attempt 7", best)):
+            pair = trials.three_percent_apart(source)
+            note(f"{name} against a copy 3% slower", trials.run(*pair, count // 2), count // 2)
+        note(
+            "attempt 7, in fresh processes",
+            trials.run(question.baseline, trials.build(best), 10, fresh=True),
+            10,
+        )
+        print(f"{referee.device.name}, timer {referee.device.timer}\n")
+    print_table(["trial", "`faster`", "mean speed-up", "standard deviation"], rows)
+
+
+if __name__ == "__main__":
+    main()
