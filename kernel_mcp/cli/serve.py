@@ -13,6 +13,7 @@ from harness.task import load_task
 from kernel_mcp.catalog import example_names, find_task
 from kernel_mcp.cli.options import choose_device, device_option, results_option
 from kernel_mcp.errors import Refusal
+from kernel_mcp.footprint import share_one_heap
 from kernel_mcp.settings import DATABASE_NAME, DEFAULT_AGENT, Settings
 
 
@@ -51,6 +52,7 @@ def serve(
         limits=resolve_limits(budget, limits, max_iterations),
         device=choose_device(device) if device == "auto" else resolve_device(device),
     )
+    share_one_heap()
     # The SDK builds hundreds of long-lived classes on import, and collecting among them only delays the start.
     gc.disable()
     from kernel_mcp.server import app

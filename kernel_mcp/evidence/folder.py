@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+import pydantic_core
+
 from harness.errors import HarnessError
 from harness.files import PARTIAL_SUFFIX, write_atomically
 from harness.referee import altered_task_files, locked_task
@@ -46,8 +48,9 @@ class RunFolder:
                     db.conn.executemany("insert or ignore into written values (?, ?, ?)", rows)
             for name, content in changed.items():
                 write_atomically(self.path / name, content)
-            for leftover in self.path.rglob(f".*{PARTIAL_SUFFIX}"):
-                leftover.unlink()
+            for folder in {self.path, *((self.path / name).parent for name in changed)}:
+                for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
+                    leftover.unlink()
 
     def differences(self) -> list[Difference]:
         """How the folder, and the locked task behind it, differ from the record."""
@@ -97,7 +100,8 @@ class RunFolder:
             contents |= {"heatmap.png": plot[0], "heatmap.svg": plot[1]}
         contents |= {
             "calls.jsonl": "".join(f"{line}\n" for (line,) in calls).encode(),
-            "config.json": _json(documents.config(story)),
+            # It holds paths, which need not be valid Unicode.
+            "config.json": f"{json.dumps(documents.config(story), indent=2)}\n".encode(),
             "device.json": _json(documents.device(lock)),
             "history.json": _json(documents.history(dossier, task)),
             "summary.json": _json(documents.summary(dossier, task)),  # Last: it speaks for the others.
@@ -116,7 +120,8 @@ class RunFolder:
 
 
 def _json(document: object) -> bytes:
-    return (json.dumps(document, indent=2, allow_nan=False) + "\n").encode()
+    # The standard library indents in pure Python, which would be most of the time that publishing takes.
+    return pydantic_core.to_json(document, indent=2, ensure_ascii=True, inf_nan_mode="null") + b"\n"
 
 
 def _digest(content: bytes) -> str:

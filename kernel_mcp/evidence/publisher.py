@@ -76,12 +76,17 @@ class Publisher:
             with self._results.read() as db:
                 dossier = Dossier.read(db, session)
                 stored = db.execute("select digest, png from plots where session = ?", [session]).fetchone()
-            task = locked_task(self._results.store, dossier.story.session.lock)
-            job = _Draw(documents.history(dossier, task), documents.summary(dossier, task))
-            shown = [len(job.history), job.summary["best_iteration"], job.summary["audit"]]
+            story = dossier.story
+            shown = [
+                len(story.submissions),
+                story.leader and story.leader.iteration,
+                documents.audit_fields(story),
+            ]
             digest = hashlib.sha256(json.dumps(shown).encode()).hexdigest()
             if stored and stored[0] == digest:
                 return bytes(stored[1])
+            task = locked_task(self._results.store, story.session.lock)
+            job = _Draw(documents.history(dossier, task), documents.summary(dossier, task))
             pictures = self._studio.call(job, _Pictures)
             with self._results.write() as db:
                 db.execute(

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import time
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from pydantic import ConfigDict, Json
 
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from sqlite_utils import Database
 
 Termination = Literal["iteration_limit", "agent_stop", "budget_exhausted", "error"]
+_Columns = tuple[Any, ...]
+_Parsed = TypeVar("_Parsed", bound="Row")
 
 
 class Row(Frozen):
@@ -134,28 +137,27 @@ def hash_source(source: str) -> str:
 
 
 def find_session(db: Database, session: str) -> SessionRow | None:
-    return next(
-        (SessionRow(**row) for row in list(db.query("select * from sessions where id = ?", [session]))), None
-    )
+    rows = _select(db, SessionRow, "sessions where id = ?", session)
+    return _session_row(rows[0]) if rows else None
 
 
 def read_story(db: Database, session: str) -> Story:
-    row = SessionRow(**db.table("sessions").get(session))
-    submissions = db.query("select * from submissions where session = ? order by iteration", [session])
-    return Story(
-        row, [SubmissionRow(**s) for s in submissions], Account(db.conn, session).usage(row.wall_minutes)
-    )
+    row = _session_row(_select(db, SessionRow, "sessions where id = ?", session)[0])
+    submissions = _select(db, SubmissionRow, "submissions where session = ? order by iteration", session)
+    usage = Account(db.conn, session).usage(row.wall_minutes)
+    return Story(row, list(map(_submission_row, submissions)), usage)
 
 
 def find_candidate(
     db: Database, session: str, column: Literal["number", "source_hash"], value: object
 ) -> CandidateRow | None:
-    rows = list(db.query(f"select * from candidates where session = ? and {column} = ?", [session, value]))
-    return CandidateRow(**rows[0]) if rows else None
+    rows = _select(db, CandidateRow, f"candidates where session = ? and {column} = ?", session, value)
+    return _parse(CandidateRow, rows[0]) if rows else None
 
 
 def read_candidate(db: Database, session: str, number: int) -> CandidateRow:
-    return CandidateRow(**db.table("candidates").get((session, number)))
+    rows = _select(db, CandidateRow, "candidates where session = ? and number = ?", session, number)
+    return _parse(CandidateRow, rows[0])
 
 
 def count_rows(db: Database, table: Literal["candidates", "submissions", "calls"], session: str) -> int:
@@ -210,6 +212,19 @@ def record_audit(db: Database, session: str, iteration: int, audit: Audit) -> No
         "update submissions set audit = ? where session = ? and iteration = ?",
         [_stored(audit), session, iteration],
     )
+
+
+def _select(db: Database, kind: type[Row], source: str, *values: object) -> list[_Columns]:
+    return db.conn.execute(f"select {', '.join(kind.model_fields)} from {source}", values).fetchall()
+
+
+def _parse(kind: type[_Parsed], columns: _Columns) -> _Parsed:
+    return kind(**dict(zip(kind.model_fields, columns, strict=True)))
+
+
+# A call reads its story many times. Keyed by all that is stored, these cannot go stale, whoever writes.
+_session_row = functools.lru_cache(32)(functools.partial(_parse, SessionRow))
+_submission_row = functools.lru_cache(256)(functools.partial(_parse, SubmissionRow))
 
 
 def _stored(value: object) -> object:

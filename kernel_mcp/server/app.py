@@ -19,6 +19,7 @@ from mcp.server.stdio import stdio_server
 from harness.errors import HarnessError
 from kernel_mcp import __version__
 from kernel_mcp.errors import Refusal
+from kernel_mcp.footprint import without_blas_threads
 from kernel_mcp.server import resources
 from kernel_mcp.server.jobs import Jobs, StillRunning, in_background
 from kernel_mcp.server.tools import TOOLS, Tool
@@ -75,7 +76,8 @@ class App:
         """Opened on first use, and never on the event loop: some clients give up on a slow start."""
         with self._opening:
             if self._office is None:
-                from kernel_mcp.session.office import Office
+                with without_blas_threads():
+                    from kernel_mcp.session.office import Office
 
                 self._office = Office(self._settings)
             return self._office
