@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ class ElementType:
 
         return np.dtype(getattr(ml_dtypes, self.name, self.name))
 
-    @property
+    @cached_property
     def poison_word(self) -> int:
         """`poison_bits` repeated to fill 64 bits."""
         return sum(self.poison_bits << shift for shift in range(0, 64, 8 * self.size))

@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Literal
 
 from harness.artifact import Artifact
+from harness.buffers import ValueSet
 from harness.failure import Failure
 from harness.gates import run_gates
 from harness.outcome import CaseResult, Outcome
 from harness.runner import Failed, Runner, Side
 from harness.sanitize import run_sanitizers
 from harness.select import Station
-from harness.task import Task
+from harness.task import Case, Task
 from harness.timing import Schedule, Unstable, sample_steadily, summarize
 from harness.value_sets import PRACTICE, RANKED, read_pool
 
@@ -46,6 +47,7 @@ class _Evaluation:
     def __init__(self, job: Evaluate, runner: Runner) -> None:
         self._job, self._runner = job, runner
         self._results: dict[int, CaseResult] = {}
+        self._read: dict[tuple[str, int], list[ValueSet]] = {}
         self._printed = ""
         self._pool = PRACTICE
 
@@ -75,16 +77,17 @@ class _Evaluation:
         if job.leader:
             sides["leader"] = job.leader
         samples = {
-            case.index: sample_steadily(
-                runner,
-                case,
-                sides,
-                read_pool(question.values_folder / self._pool, case),
-                question.schedules[case.index],
-            )
+            case.index: sample_steadily(runner, case, sides, self._sets(case), question.schedules[case.index])
             for case in question.task.performance_cases
         }
         return Outcome(status="ok", measurement=summarize(runner, samples, question.schedules))
+
+    def _sets(self, case: Case) -> list[ValueSet]:
+        if (self._pool, case.index) not in self._read:
+            self._read[self._pool, case.index] = read_pool(
+                self._job.question.values_folder / self._pool, case
+            )
+        return self._read[self._pool, case.index]
 
     def _gates(self) -> None:
         for case in self._job.question.task.visible_cases:
@@ -92,8 +95,7 @@ class _Evaluation:
                 continue  # The one counted launch is this very check.
             program = self._runner.program(self._job.candidate, case)
             self._results[case.index] = CaseResult.of(case, program.plan)
-            sets = read_pool(self._job.question.values_folder / self._pool, case)
-            failure, printed = run_gates(self._runner, case, program, sets)
+            failure, printed = run_gates(self._runner, case, program, self._sets(case))
             if self._pool == PRACTICE and (failure or not self._printed):
                 self._printed = printed
             if failure:
@@ -101,10 +103,7 @@ class _Evaluation:
 
     def _sanitize(self) -> Outcome:
         question = self._job.question
-        cases = [
-            (case, read_pool(question.values_folder / PRACTICE, case)[0])
-            for case in question.task.visible_cases
-        ]
+        cases = [(case, self._sets(case)[0]) for case in question.task.visible_cases]
         checks = tuple(run_sanitizers(self._runner, self._job.candidate, question.baseline, cases))
         for check in checks:
             if check.result == "failed":

@@ -56,6 +56,7 @@ class Arena:
     def __init__(self, gpu: Gpu, support: Support, workload: Workload, placement: Placement) -> None:
         self._gpu, self._support, self._workload = gpu, support, workload
         self.placement = placement
+        self._holds: str | None = None
         self._buffers: list[Slot] = []
         self._workspaces: dict[tuple[str, int], Slot] = {}
 
@@ -75,10 +76,12 @@ class Arena:
             slots[name] = self._workspaces[name, nbytes]
         return slots
 
-    def lay_out(self, deposit: Deposit) -> None:
+    def lay_out(self, values: ValueSet, deposit: Deposit) -> None:
         """Restores the inputs and poisons all else, the other side's workspaces included."""
+        # A read-only input that already holds these values cannot have changed.
+        slots = [slot for slot in self._slots() if self._is_writable(slot) or values.key != self._holds]
         chores = []
-        for slot in self._slots():
+        for slot in slots:
             slot.region.allow(Access.WRITE)
             slot.seed = secrets.randbits(64)
             if slot.buffer.is_read:
@@ -88,7 +91,8 @@ class Arena:
             else:
                 chores.append(slot.over(Operation.POISON, 0, slot.region.size))
         self._support.do(chores)
-        for slot in self._slots():
+        self._holds = values.key
+        for slot in slots:
             if not self._is_writable(slot):
                 slot.region.allow(Access.READ)
 
@@ -105,7 +109,7 @@ class Arena:
             for slot in self._buffers
             if slot.buffer.name in values.expected and not self._workload.canonicalize
         ]
-        demotions = [slot.over(Operation.DEMOTE, 0, slot.region.size) for slot in self._slots()]
+        demotions = [slot.body(Operation.DEMOTE) for slot in self._slots()]
         tallies = self._support.do([chore for _, chore in strays + answers] + demotions)
         for (slot, chore), tally in zip(strays, tallies, strict=False):
             if tally.bad:

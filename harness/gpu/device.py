@@ -96,7 +96,7 @@ class GpuDevice:
             deposit = self._vault.open(trial.values)
         except CudaError as error:
             return Run(0.0, _out_of_memory(error, trial.program))
-        arena.lay_out(deposit)
+        arena.lay_out(trial.values, deposit)
         self._vault.close()
 
         started = time.perf_counter()

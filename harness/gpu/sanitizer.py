@@ -68,11 +68,12 @@ def read_findings(log: str, names: Mapping[str, str]) -> tuple[Finding, ...]:
             continue
         place = rf"{re.escape(SOURCE_NAME)}:(\d+)"
         line = int(match[1]) if (match := re.search(place, text)) else None
+        text = text.partition(" Device Frame:")[0]  # The frames only serve to find the candidate's own line.
         text = re.sub(rf"\bat (?:(?!\bat ).)*? in \S*?{place}", r"at line \1", text)
         text = re.sub(
             r"allocation at (0x[0-9a-f]+)", lambda m: f"buffer, {names.get(m[1], 'unnamed')},", text
         )
-        text = re.sub(r" (?:to |at )?0x[0-9a-f]{6,}", "", text)
+        text = re.sub(r"(?: Address| to| at)? 0x[0-9a-f]{6,}", "", text)
         findings.setdefault((" ".join(text.split()[:3]), line), Finding(line=line, message=text[:300]))
     return tuple(findings.values())[:_KEPT_FINDINGS]
 

@@ -62,10 +62,16 @@ class Support:
     def __init__(self, gpu: Gpu, stream: Stream) -> None:
         self._stream = stream
         self._sm_count = gpu.attribute("MULTIPROCESSOR_COUNT")
-        self._shared_bytes = gpu.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        shared_bytes = gpu.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         module = Module(support_cubin(gpu.arch))
         self._do_chores = module.function("do_chores")
-        self._scrub_shared = module.function("scrub_shared", self._shared_bytes)
+        self.scrub_shared = stream.bind(
+            module.function("scrub_shared", shared_bytes),
+            (self._sm_count, 1, 1),
+            (1024, 1, 1),
+            [u32(shared_bytes // 4), secrets.token_bytes(4)],
+            shared_bytes,
+        )
         self._read_through = module.function("read_through")
         self._hold_stream = module.function("hold_stream")
         self._zero_bytes = module.function("zero_bytes")
@@ -86,19 +92,19 @@ class Support:
             batch = chores[start : start + _CHORES_PER_LAUNCH]
             table = b"".join(_CHORE.pack(*chore) for chore in batch)
             args = [table.ljust(_CHORE.size * _CHORES_PER_LAUNCH, b"\0"), u64(self._tallies)]
-            blocks = self._blocks_for(max(chore.end - chore.begin for chore in batch) // 8)
+            blocks = self._blocks_for(max(chore.end - chore.begin for chore in batch) // 32)
+            launch = self._stream.bind(self._do_chores, (blocks, len(batch), 1), (_THREADS, 1, 1), args)
+            if all(chore.operation < Operation.CHECK_POISON for chore in batch):
+                launch()
+                self._stream.synchronize()
+                tallies += [Tally(0, 0)] * len(batch)
+                continue
             found = (ctypes.c_uint64 * (2 * len(batch)))()
             call(cu.cuMemsetD8Async(self._tallies, 0, ctypes.sizeof(found), self._stream.handle))
-            self._stream.bind(self._do_chores, (blocks, len(batch), 1), (_THREADS, 1, 1), args)()
+            launch()
             call(cu.cuMemcpyDtoH(ctypes.addressof(found), self._tallies, ctypes.sizeof(found)))
             tallies += [Tally(found[2 * i], 2**64 - 1 - found[2 * i + 1]) for i in range(len(batch))]
         return tallies
-
-    def scrub_shared(self) -> None:
-        args = [u32(self._shared_bytes // 4), secrets.token_bytes(4)]
-        self._stream.bind(
-            self._scrub_shared, (self._sm_count, 1, 1), (1024, 1, 1), args, self._shared_bytes
-        )()
 
     def bind_read(self, address: int, nbytes: int) -> Callable[[], None]:
         vectors = -(-(address % 16 + nbytes) // 16)

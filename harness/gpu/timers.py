@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from harness.device import Timer
 from harness.errors import MachineError
+from harness.gpu.cupti import KernelTrace
 from harness.gpu.driver import call, cu
 from harness.gpu.stream import Stream
 
@@ -29,17 +30,9 @@ class CuptiStopwatch:
     tick_ns = 32.0
 
     def __init__(self, stream: Stream) -> None:
-        from cupti import cupti
-
-        self._cupti, self._stream = cupti, stream
-        self._records: list[tuple[int, int]] = []
+        self._trace, self._stream = KernelTrace(), stream
         self._spans: list[tuple[int, int]] = []
         self._collected = stream.launched
-        cupti.activity_register_callbacks(lambda: (1 << 20, 0), self._receive)
-        cupti.activity_enable(cupti.ActivityKind.CONCURRENT_KERNEL)
-
-    def _receive(self, activities: list[Any]) -> None:
-        self._records += [(activity.start, activity.end) for activity in activities]
 
     @contextlib.contextmanager
     def span(self) -> Iterator[None]:
@@ -48,11 +41,10 @@ class CuptiStopwatch:
         self._spans.append((first, self._stream.launched - self._collected))
 
     def collect(self) -> list[float]:
-        self._cupti.activity_flush_all(1)
         # A record is known by its place in the stream, never by its name, which a candidate chooses.
-        records, spans = sorted(self._records), self._spans
+        records, spans = sorted(self._trace.drain()), self._spans
         launched = self._stream.launched - self._collected
-        self._records, self._spans, self._collected = [], [], self._stream.launched
+        self._spans, self._collected = [], self._stream.launched
         if len(records) != launched or not all(0 < start < end for start, end in records):
             raise MachineError(
                 f"CUPTI returned {len(records)} records for {launched} launches, or records without times. "
@@ -100,8 +92,8 @@ def best_stopwatch(stream: Stream, any_launch: Callable[[], None]) -> tuple[Stop
             any_launch()
             stream.synchronize()
             stopwatch.collect()
-        except Exception as error:  # The bindings raise their own types, ImportError and RuntimeError.
-            reason = f"CUPTI does not start ({error})"
+        except (MachineError, OSError, RuntimeError) as error:  # The last two: the library is missing.
+            reason = f"CUPTI does not start ({str(error).splitlines()[0][:200]})"
         else:
             return stopwatch, ()
     return EventStopwatch(stream), (f"The timer is CUDA events, which hide small gains, because {reason}.",)

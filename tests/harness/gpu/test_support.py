@@ -1,0 +1,39 @@
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness.compile.toolchain import find_toolchain
+from harness.gpu.cupti import CONCURRENT_KERNEL, RECORD
+from harness.gpu.support import support_cubin
+
+
+@pytest.mark.parametrize("arch", ["sm_75", "sm_90a", "sm_120"])
+def test_the_referees_own_kernels_build_and_a_damaged_cache_is_built_again(arch, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    cubin = support_cubin(arch)
+    assert cubin.startswith(b"\x7fELF")
+    (cached,) = tmp_path.glob("kernel-mcp/*.cubin")
+    cached.write_bytes(cached.read_bytes()[:-100])
+    assert support_cubin(arch) == cubin
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="it needs a C compiler")
+def test_kernel_records_are_laid_out_as_the_installed_cupti_header_says():
+    folders = find_toolchain("landlock").header_dirs
+    header = next(
+        file for folder in folders if (file := Path(folder, "cupti_activity.h")).exists()
+    ).read_text()
+    versions = [number for number in range(10, 40) if f"}} CUpti_ActivityKernel{number};" in header]
+    assert versions
+    claims = [f"CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL == {CONCURRENT_KERNEL}"] + [
+        f"offsetof(CUpti_ActivityKernel{number}, {field}) == {offset}"
+        for number in versions
+        for field, offset in (("kind", 0), ("start", RECORD.size - 16), ("end", RECORD.size - 8))
+    ]
+    source = "#include <stddef.h>\n#include <cupti_activity.h>\n"
+    source += "".join(f'_Static_assert({claim}, "{claim}");\n' for claim in claims)
+    command = ["cc", "-fsyntax-only", "-xc", "-", *(f"-I{folder}" for folder in folders)]
+    compiled = subprocess.run(command, input=source, text=True, capture_output=True, check=False)
+    assert compiled.returncode == 0, compiled.stderr

@@ -1,0 +1,46 @@
+"""Jobs for testing the supervisor. A worker imports them from here."""
+
+import os
+import signal
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.errors import MachineError, TaskError
+from harness.frozen import Frozen
+
+
+class Answer(Frozen):
+    pid: int
+
+
+def keep_pulse(pulse):
+    return pulse
+
+
+def fail_to_start(pulse):
+    raise MachineError("no driver")
+
+
+@dataclass
+class Act:
+    what: str = ""
+    file: Path | None = None
+
+    def run(self, pulse):
+        if self.what == "crash":
+            os.kill(os.getpid(), signal.SIGKILL)
+        elif self.what == "hang":
+            pulse(0.01)
+            time.sleep(60)
+        elif self.what == "refuse":
+            raise TaskError("a broken task")
+        elif self.what == "bug":
+            raise KeyError("the holdout is 777")
+        elif self.what == "linger":
+            child = subprocess.Popen(["sleep", "60"])
+            self.file.write_text(f"{os.getpid()} {child.pid}\n")
+            time.sleep(60)
+        print("noise")
+        return Answer(pid=os.getpid())

@@ -1,0 +1,94 @@
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from harness.errors import MachineError, TaskError
+from harness.workers.pool import Pool
+from harness.workers.process import WorkerDied, python_environment
+from tests.harness.workers.jobs import Act, Answer, fail_to_start, keep_pulse
+
+
+@pytest.fixture
+def pool():
+    made = Pool(keep_pulse, keep_spare=True)
+    yield made
+    made.close()
+
+
+def pid(pool):
+    return pool.call(Act(), Answer).pid
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def is_gone(number):
+    try:
+        return psutil.Process(number).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_the_warm_worker_is_reused_and_a_fresh_one_is_used_once(pool):
+    warm, fresh = pid(pool), pool.call_fresh(Act(), Answer).pid
+    assert pid(pool) == warm != fresh
+    assert not psutil.pid_exists(fresh)
+
+
+@pytest.mark.parametrize(("what", "words"), [("crash", "Killed"), ("hang", "no sign of life")])
+def test_a_worker_that_crashes_or_hangs_is_replaced(pool, what, words):
+    first = pid(pool)
+    with pytest.raises(WorkerDied, match=words):
+        pool.call(Act(what), Answer)
+    assert not psutil.pid_exists(first)
+    assert pid(pool) != first
+
+
+def test_a_worker_that_died_while_idle_costs_no_call(pool):
+    first = pid(pool)
+    psutil.Process(first).kill()
+    eventually(lambda: is_gone(first))
+    assert pid(pool) != first
+
+
+def test_our_errors_keep_their_kind_and_other_errors_keep_their_text_to_the_log(pool):
+    with pytest.raises(TaskError, match="a broken task"):
+        pool.call(Act("refuse"), Answer)
+    with pytest.raises(MachineError, match="KeyError") as bug:
+        pool.call(Act("bug"), Answer)
+    assert "777" not in str(bug.value)
+
+
+def test_a_failed_set_up_is_the_answer_to_each_call():
+    pool = Pool(fail_to_start)
+    for _ in range(2):
+        with pytest.raises(MachineError, match="no driver"):
+            pid(pool)
+    pool.close()
+
+
+def test_what_a_worker_prints_never_reaches_stdout(capfd, monkeypatch):
+    monkeypatch.setenv("PYTHONUNBUFFERED", "1")
+    pool = Pool(keep_pulse)
+    pid(pool)
+    pool.close()
+    assert capfd.readouterr()[:2] == ("", "noise\n")
+
+
+def test_a_busy_worker_and_its_children_die_with_a_supervisor_that_is_killed(tmp_path):
+    script = (
+        "import pathlib, sys; from harness.workers.pool import Pool; from tests.harness.workers.jobs import *;"
+        "Pool(keep_pulse).call(Act('linger', pathlib.Path(sys.argv[1])), Answer)"
+    )
+    file = tmp_path / "pids"
+    with subprocess.Popen([sys.executable, "-c", script, file], env=python_environment()) as supervisor:
+        eventually(lambda: file.exists() and file.read_text().endswith("\n"))
+        supervisor.kill()
+    eventually(lambda: all(is_gone(int(number)) for number in file.read_text().split()))
