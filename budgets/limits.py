@@ -1,7 +1,7 @@
 """The limits of a session, and the ways in which an operator sets them."""
 
 import difflib
-import math
+import os
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -36,6 +36,7 @@ CLOSING = ("submissions", *CONTINUOUS)
 """Running out of one of these closes the session. The others only stop their tool."""
 
 _LARGEST = 10**9
+_LARGEST_FILE = 64 << 10
 
 
 class LimitError(ValueError):
@@ -73,24 +74,23 @@ def checked_amount(name: str, value: object) -> float | None:
         raise LimitError(f"There is no limit {name!r}.{guess} The limits are {', '.join(DEFAULTS)}.")
     if name == "wall_minutes" and value == "none":
         return None
-    if isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value):
+    if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value <= _LARGEST:
         is_whole = value == int(value)
-        if (
-            (value > 0 if name in CLOSING else value >= 0)
-            and value <= _LARGEST
-            and (is_whole or name in CONTINUOUS)
-        ):
+        if (value > 0 or name not in CLOSING) and (is_whole or name in CONTINUOUS):
             return int(value) if is_whole else value
     kind = "a number" if name in CONTINUOUS else "a whole number"
     lowest = "above 0" if name in CLOSING else "of 0 or more"
-    raise LimitError(f"The limit {name} cannot be {value!r}. Give {kind} {lowest}, up to {_LARGEST:,}.")
+    raise LimitError(f"The limit {name} cannot be {value!r:.40}. Give {kind} {lowest}, up to {_LARGEST:,}.")
 
 
 def _read_budget(budget: str) -> Limits:
     if budget in PRESETS:
         return PRESETS[budget]
     try:
-        raw = Path(budget).expanduser().read_bytes()
+        with Path(os.path.expanduser(budget)).open("rb") as file:  # noqa: PTH111 (Path's raises for ~nobody)
+            raw = file.read(_LARGEST_FILE + 1)
+        if len(raw) > _LARGEST_FILE:
+            raise LimitError("it is over 64 KiB. A budget is a few lines such as `submissions = 7`.")
         table = tomllib.loads(raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
         return {name: checked_amount(name, value) for name, value in table.items()}
     except OSError as error:
@@ -99,7 +99,7 @@ def _read_budget(budget: str) -> Limits:
         ) from error
     except LimitError as error:
         raise LimitError(f"{budget}: {error}") from error
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise LimitError(
             f"{budget} is not valid TOML ({error}). Write lines such as `submissions = 7`."
         ) from error

@@ -43,7 +43,9 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except (HarnessError, LimitError) as error:
-            click.echo(f"Error: {error}", err=True)
+            from kernel_mcp.cli.output import plain
+
+            click.echo(plain(f"Error: {error}"), err=True)
             ctx.exit(1 if isinstance(error, MachineError) else 2)
 
 

@@ -14,6 +14,7 @@ from harness.select import resolve_device
 from harness.task import load_task
 from kernel_mcp.catalog import find_task
 from kernel_mcp.cli.config_clients import CLIENTS, SERVER_NAME, Server, local_server, remote_server, set_up
+from kernel_mcp.cli.options import check_agent
 
 _HOST = re.compile(r"(ssh://)?(\w[\w.@+-]*@)?[\w\[:][\w.:%\[\]-]*", re.ASCII)
 
@@ -48,6 +49,9 @@ def config(
     A TASK is a folder or an example's name. With none, the server offers the examples.
     """
     _check_options(device, limits, host, remote_command)
+    resolve_limits(max_iterations=max_iterations)
+    if agent and agent.strip():  # An empty one is refused with the other empty options.
+        check_agent(agent)
     if host is None:
         tasks, results, budget = _local_tasks(tasks), _local_results(results), _local_budget(budget)
     options = [

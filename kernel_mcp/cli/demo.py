@@ -80,7 +80,9 @@ async def _play(results: Path, device: str, show: Callable[[Reply, str], None]) 
             )
             compiled = await agent.call("compile", session=session, source=attempt["source"])
             notes = {name: attempt[name] for name in ("summary", "hypothesis")}
-            reply = await agent.call("submit", session=session, candidate=compiled["candidate"], **notes)
+            reply: Reply = {"status": "unstable"}
+            while reply["status"] == "unstable":  # It is refunded only a few times, so this ends.
+                reply = await agent.call("submit", session=session, candidate=compiled["candidate"], **notes)
             record["submissions"].append(reply | notes)
         try:
             await agent.call("submit", session=session, candidate="c0")

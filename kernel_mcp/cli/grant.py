@@ -11,7 +11,7 @@ from kernel_mcp.cli.options import json_option, results_option
 from kernel_mcp.evidence.documents import budget_fields
 from kernel_mcp.evidence.folder import RunFolder
 from kernel_mcp.session.books import Books
-from kernel_mcp.session.grants import add_budget, open_next_trial
+from kernel_mcp.session.grants import add_budget, current_session, open_next_trial
 
 
 @click.command("grant")
@@ -34,6 +34,8 @@ def grant(
     store, session = find_run(run, results)
     books = Books(store, session.id)
     if new_trial:
+        with store.read() as db:  # The grant is recorded in the latest trial, whichever run was named.
+            session = current_session(db, session.agent, session.task) or session
         trial = open_next_trial(store, session.agent, session.task)
         report: dict[str, object] = {"agent": session.agent, "task": session.task, "trial": trial}
         text = f"The next start_session by {session.agent} on {session.task} opens trial {trial}."

@@ -18,7 +18,8 @@ def open_results(folder: Path) -> Results:
 def find_run(run: str, results_folder: Path) -> tuple[Results, SessionRow]:
     """The run's own folder need not exist: the database can rebuild it."""
     path = Path(run).expanduser()
-    if "/" in run or run == "." or (path.resolve().parent / DATABASE_NAME).is_file():
+    is_beside = Path(DATABASE_NAME).is_file() and not (results_folder.expanduser() / DATABASE_NAME).is_file()
+    if "/" in run or run == "." or is_beside:
         results_folder, run = path.resolve().parent, path.resolve().name
     results = open_results(results_folder)
     with results.read() as db:

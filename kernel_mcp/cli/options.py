@@ -1,10 +1,12 @@
 """Options that several commands share."""
 
+import re
 from pathlib import Path
 
 import click
 
 from harness.select import SIMULATOR_NOTICE, resolve_device
+from kernel_mcp.errors import Refusal
 
 results_option = click.option(
     "--results",
@@ -20,6 +22,11 @@ device_option = click.option(
     help="auto takes the first GPU, or the simulator if there is no NVIDIA GPU at all.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+
+
+def check_agent(agent: str) -> None:
+    if not re.fullmatch(r"\w[\w.@+ -]{0,63}", agent):
+        raise Refusal(f"{agent!r} cannot be an agent's name. Use up to 64 letters, digits, spaces and .@+_-")
 
 
 def choose_device(choice: str) -> str:

@@ -17,6 +17,11 @@ def plain(text: object) -> str:
     return _CONTROL.sub("\ufffd", str(text))
 
 
+def one_line(text: str) -> str:
+    """For an agent's words, which must not be able to pass for a line of ours."""
+    return " ".join(text.split())
+
+
 def say(text: str = "") -> None:
     click.echo(plain(text))
 
@@ -26,9 +31,9 @@ def print_json(document: object) -> None:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
-    made = Table(*headings, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for column in made.columns:
-        column.overflow = "fold"
+    made = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for heading in headings:
+        made.add_column(Text(plain(heading)), overflow="fold")
     for row in rows:
         made.add_row(*(cell if isinstance(cell, Text) else Text(plain(cell)) for cell in row))
     return made

@@ -43,7 +43,12 @@ def runs(run: str | None, results: Path, as_json: bool) -> None:
         sessions = [row[0] for row in db.execute("select id from sessions order by number")]
     summaries = [describe_run(store, session) for session in sessions]
     if as_json:
-        output.print_json([{name: s[name] for name in (*_LISTED, "timer", "budget")} for s in summaries])
+        output.print_json(
+            [
+                {name: s[name] for name in (*_LISTED, "timer", "notice", "budget") if name in s}
+                for s in summaries
+            ]
+        )
         return
     rows = [
         [
@@ -78,14 +83,14 @@ def describe_run(results: Results, session: str) -> Document:
 def show_run(summary: Document) -> None:
     output.say("{run_id}: {task} by {agent}, trial {trial}, {status}".format(**summary))
     if summary["stop_reason"]:
-        output.say(f"Stopped: {summary['stop_reason']}")
+        output.say(f"Stopped: {output.one_line(summary['stop_reason'])}")
     changes = [
         [
             c["iteration"],
             c["candidate"],
             c["status"],
             f"{c['speedup']:.2f}×" if c["speedup"] else "",
-            c["change_summary"],
+            output.one_line(c["change_summary"]),
         ]
         for c in summary["candidate_changes"]
     ]

@@ -1,7 +1,6 @@
 """`kernel-mcp serve`."""
 
 import gc
-import re
 from pathlib import Path
 
 import click
@@ -11,7 +10,7 @@ from harness.errors import TaskError
 from harness.select import resolve_device
 from harness.task import load_task
 from kernel_mcp.catalog import example_names, find_task
-from kernel_mcp.cli.options import choose_device, device_option, results_option
+from kernel_mcp.cli.options import check_agent, choose_device, device_option, results_option
 from kernel_mcp.errors import Refusal
 from kernel_mcp.footprint import share_one_heap
 from kernel_mcp.settings import DATABASE_NAME, DEFAULT_AGENT, Settings
@@ -42,8 +41,7 @@ def serve(
 
     A TASK is a folder or an example's name. With none, the examples are served.
     """
-    if not re.fullmatch(r"\w[\w.@+ -]{0,63}", agent):
-        raise Refusal(f"{agent!r} cannot be an agent's name. Use up to 64 letters, digits, spaces and .@+_-")
+    check_agent(agent)
     results = results.expanduser().resolve()
     settings = Settings(
         results=results,
@@ -65,7 +63,7 @@ def serve(
 def _task_folders(tasks: tuple[str, ...], results: Path, agent: str) -> dict[str, Path]:
     folders: dict[str, Path] = {}
     for text in tasks:
-        folder = Path(text).expanduser().resolve()
+        folder = Path(text.removesuffix("/task.toml")).expanduser().resolve()
         try:
             folder = find_task(text)
             load_task(folder)

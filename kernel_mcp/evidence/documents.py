@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -33,6 +35,8 @@ class Dossier:
     """The starting kernel and those submitted."""
     grants: list[Document]
     server_faults: int
+    in_flight: list[str]
+    """The limit of each call that is reserved and not yet settled."""
     call_count: int
     last_call_at: float | None
 
@@ -51,7 +55,9 @@ class Dossier:
         ]
         calls = db.execute("select count(*), max(at) from calls where session = ?", [session]).fetchone()
         candidates = {number: read_candidate(db, session, number) for number in numbers}
-        return cls(story, candidates, grants, Account(db.conn, session).faults(), *calls)
+        account = Account(db.conn, session)
+        in_flight = [reservation.name for reservation in account.reservations()]
+        return cls(story, candidates, grants, account.faults(), in_flight, *calls)
 
     @property
     def best_source(self) -> str:
@@ -154,7 +160,9 @@ def summary(dossier: Dossier, task: Task) -> Document:
     )
     slowdown = lock.calibration.reference_slowdown
     wall_seconds = (session.ended_at or dossier.last_call_at or session.started_at) - session.started_at
-    usage = story.usage | {"wall_minutes": Usage(wall_seconds / 60, story.usage["wall_minutes"].limit)}
+    # Settled charges only, so that the budget agrees with the history even if the server is killed now.
+    usage = {name: Usage(u.used - dossier.in_flight.count(name), u.limit) for name, u in story.usage.items()}
+    usage["wall_minutes"] = Usage(wall_seconds / 60, usage["wall_minutes"].limit)
     return {
         "schema_version": SCHEMA_VERSION,
         "run_id": session.id,
@@ -202,6 +210,14 @@ def summary(dossier: Dossier, task: Task) -> Document:
             "server_faults": dossier.server_faults,
         },
     }
+
+
+def heatmap_digest(story: Story) -> str:
+    """Changes whenever the heatmap would."""
+    leader, rejected = story.leader, [row.is_disqualified for row in story.submissions]
+    return hashlib.sha256(
+        json.dumps([rejected, leader and leader.iteration, audit_fields(story)]).encode()
+    ).hexdigest()
 
 
 def run_status(story: Story) -> str:

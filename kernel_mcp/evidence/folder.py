@@ -34,12 +34,15 @@ class RunFolder:
         self.path = results.folder / session
 
     def publish(self, *, thorough: bool = False) -> None:
-        """Brings the files up to date. Data files never change, so only `thorough` reads those already there."""
+        """Brings the files up to date. Only `thorough` reads data and sources again: they never change."""
         with self._results.explaining_failures(), self._results.holds.hold(f"{self._session}/folder"):
             contents, copies = self._derive()
             for name, source in copies.items():
                 if thorough or not (self.path / name).exists():
                     contents[name] = source.read_bytes()
+            if not thorough and self.path.is_dir():
+                for path in self.path.glob("candidate-*.cu"):
+                    contents.pop(path.name, None)
             changed = {name: content for name, content in contents.items() if self._read(name) != content}
             if changed:
                 # Noted before writing, so that a crash in between never makes a file of ours look altered.
@@ -56,14 +59,18 @@ class RunFolder:
         """How the folder, and the locked task behind it, differ from the record."""
         with self._results.explaining_failures(), self._results.holds.hold(f"{self._session}/folder"):
             with self._results.read() as db:
-                lock = read_story(db, self._session).session.lock
+                story = read_story(db, self._session)
+                drawn = db.execute("select digest from plots where session = ?", [self._session]).fetchone()
                 written = set(
                     db.execute("select name, sha256 from written where session = ?", [self._session])
                 )
+            lock = story.session.lock
             if altered := altered_task_files(self._results.store, lock):
                 return [Difference(f"../store/{lock.task_folder}/{name}", "altered") for name in altered]
             contents, copies = self._derive()
-            found = []
+            found = self._altered_values(copies, written)
+            if drawn is None or drawn[0] != documents.heatmap_digest(story):
+                contents |= dict.fromkeys(("heatmap.png", "heatmap.svg"), b"")  # No file of ours equals that.
             for name in sorted(contents | copies):
                 actual = self._read(name)
                 if actual is None:
@@ -76,6 +83,17 @@ class RunFolder:
                 str(path.relative_to(self.path)) for path in self.path.rglob("[!.]*") if path.is_file()
             }
             return found + [Difference(name, "not ours") for name in sorted(present - {*contents, *copies})]
+
+    def _altered_values(self, copies: dict[str, Path], written: set[tuple[str, str]]) -> list[Difference]:
+        """The originals of the data files: rebuilding from a changed one would pass it off as ours."""
+        found, copied = [], {name for name, _ in written}
+        for name, source in copies.items():
+            in_store = f"../{source.relative_to(self._results.folder)}"
+            if not source.is_file():
+                found.append(Difference(in_store, "missing"))
+            elif name in copied and (name, _digest(source.read_bytes())) not in written:
+                found.append(Difference(in_store, "altered"))
+        return found
 
     def _derive(self) -> tuple[dict[str, bytes], dict[str, Path]]:
         with self._results.read() as db:

@@ -1,8 +1,7 @@
 """Keeps run folders and their heatmaps current, off every reply's path."""
 
-import hashlib
+import contextlib
 import importlib
-import json
 import logging
 import os
 import threading
@@ -55,7 +54,8 @@ class Publisher:
         self._thread.start()
 
     def warm_up(self) -> None:
-        self._studio.warm_up()
+        with contextlib.suppress(HarnessError):  # Drawing will try again, and report it.
+            self._studio.warm_up()
 
     def soon(self, session: str) -> None:
         with self._changed:
@@ -77,12 +77,7 @@ class Publisher:
                 dossier = Dossier.read(db, session)
                 stored = db.execute("select digest, png from plots where session = ?", [session]).fetchone()
             story = dossier.story
-            shown = [
-                len(story.submissions),
-                story.leader and story.leader.iteration,
-                documents.audit_fields(story),
-            ]
-            digest = hashlib.sha256(json.dumps(shown).encode()).hexdigest()
+            digest = documents.heatmap_digest(story)
             if stored and stored[0] == digest:
                 return bytes(stored[1])
             task = locked_task(self._results.store, story.session.lock)

@@ -50,6 +50,8 @@ _PROMPT = types.Prompt(
 _SHUTDOWN_PATIENCE_S = 1.8
 """For the last heatmap. Clients commonly wait two seconds after closing stdin, then kill."""
 _LONGEST_ERROR = 4000
+_UNEXPECTED = "The server failed unexpectedly; its log has the details. Call status, then try again."
+"""An unforeseen error's own text could quote a holdout."""
 
 
 class App:
@@ -107,12 +109,10 @@ class App:
             reply = await self._answer(context, TOOLS[call.name], TOOLS[call.name].read(given))
             is_error = False
         except HarnessError as error:
-            reply = {"error": str(error)[:_LONGEST_ERROR]}
+            reply = {"error": str(error).encode(errors="replace")[:_LONGEST_ERROR].decode(errors="ignore")}
         except Exception:
             _log.exception("%s failed", call.name)
-            reply = {
-                "error": "The server failed unexpectedly; its log has the details. Call status, then try again."
-            }
+            reply = {"error": _UNEXPECTED}
         finally:
             await asyncio.shield(in_background(lambda: self._record(call.name, given, reply, started)))
         if is_error:
@@ -144,18 +144,26 @@ class App:
         if tool.read_only:
             return await in_background(work)
         key = hashlib.sha256(json.dumps([agent, tool.name, arguments]).encode()).digest()
+        is_old = self._jobs.is_done(key)
         try:
-            return await self._jobs.wait(key, work, progress)
+            reply = await self._jobs.wait(key, work, progress)
         except StillRunning:
             return await in_background(
                 lambda: self.office.pending(agent, tool.name, arguments.get("session"))
             )
+        if is_old and "budget" in reply:  # Other calls may have been charged since it ended.
+            return reply | {
+                "budget": await in_background(lambda: self.office.session(agent, reply["session"]).budget())
+            }
+        return reply
 
     def _record(self, tool: str, given: dict[str, Any], reply: Reply, started: float) -> None:
         try:
             self.office.record_call(self._settings.agent, tool, given, reply, started)
         except HarnessError as error:  # The charge and its result are already safe; the reply must still go.
             _log.warning("A call was not recorded: %s", error)
+        except Exception:
+            _log.exception("A call was not recorded")
 
     async def _list_resources(self, _: Context, __: object) -> types.ListResourcesResult:
         sessions: list[str] = []
@@ -172,12 +180,15 @@ class App:
     ) -> types.ReadResourceResult:
         try:
             content = await in_background(
-                lambda: resources.read_resource(self.office, self._settings.agent, request.uri)
+                lambda: resources.read_resource(lambda: self.office, self._settings.agent, request.uri)
             )
         except HarnessError as error:
             raise MCPError(
                 types.INVALID_PARAMS if isinstance(error, Refusal) else types.INTERNAL_ERROR, str(error)
             ) from error
+        except Exception:
+            _log.exception("Reading a resource failed")
+            raise MCPError(types.INTERNAL_ERROR, _UNEXPECTED) from None
         return types.ReadResourceResult(contents=[content])
 
     async def _list_prompts(self, _: Context, __: object) -> types.ListPromptsResult:
@@ -187,7 +198,7 @@ class App:
         if request.name != _PROMPT.name:
             raise MCPError(types.INVALID_PARAMS, f"There is no prompt {request.name[:40]!r}. Use optimize.")
         task = (request.arguments or {}).get("task")
-        which = f"the task {task}" if task else "its task (if there are several, ask me which)"
+        which = f"the task {task[:200]}" if task else "its task (if there are several, ask me which)"
         text = (
             f"Use the kernel-mcp server to optimise {which}. Start a session and read the brief. Try one idea at "
             "a time: compile it, time it, and submit it only if it is right and faster than the leader. Profile "

@@ -34,6 +34,9 @@ class Jobs(Generic[Result]):
         self._patience_s = patience_s
         self._uncollected: dict[Hashable, asyncio.Future[Result]] = {}
 
+    def is_done(self, key: Hashable) -> bool:
+        return key in self._uncollected and self._uncollected[key].done()
+
     async def wait(
         self, key: Hashable, work: Callable[[], Result], progress: Callable[[float], Awaitable[None]]
     ) -> Result:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import json
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -49,7 +50,7 @@ def list_templates() -> list[types.ResourceTemplate]:
 
 
 def read_resource(
-    office: Office, agent: str, uri: str
+    office: Callable[[], Office], agent: str, uri: str
 ) -> types.TextResourceContents | types.BlobResourceContents:
     match = re.fullmatch(r"kernel://(?:sessions/([^/]+)/)?([^/]+)", uri)
     session, name = match.groups() if match else (None, "")
@@ -58,9 +59,9 @@ def read_resource(
         raise Refusal(f"There is no resource {uri[:100]!r}. List the resources to see what there is.")
     content: object
     if session:
-        content = office.session(agent, session).document(name)
+        content = office().session(agent, session).document(name)
     elif name == "device":
-        content = office.device()
+        content = office().device()
     else:
         content = Path(__file__).with_name("guide.md").read_text(encoding="utf-8")
     if isinstance(content, bytes):

@@ -42,6 +42,8 @@ class Argument:
             if self.longest and len(value) > self.longest:
                 raise Refusal(f"{name} has {len(value):,} characters. Keep it within {self.longest:,}.")
             return value.encode(errors="replace").decode()
+        if self.type == "integer" and isinstance(value, float) and value.is_integer():
+            value = int(value)
         if type(value) is {"integer": int, "boolean": bool}.get(self.type):
             return value
         if self.type == "array" and isinstance(value, list) and all(map(_is_edit, value)):
@@ -108,6 +110,8 @@ class Tool:
         values = {}
         for name, argument in self.arguments.items():
             value = given.get(name)
+            if value == "":  # Some models fill in every argument, with this for those they do not want.
+                value = None
             if value is None and argument.required:
                 raise Refusal(f"{self.name} needs {name}: {argument.description}")
             values[name] = argument.default if value is None else argument.read(name, value)
@@ -196,6 +200,9 @@ TOOLS = {
                 "candidate": Argument("A candidate to show, such as c1."),
                 "line": Argument(
                     "The source line to start from, for a long file. Default 1.", "integer", default=1
+                ),
+                "column": Argument(
+                    "Where to start in that line, if it is very long. Default 1.", "integer", default=1
                 ),
             },
             read_only=True,

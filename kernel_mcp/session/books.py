@@ -18,6 +18,7 @@ from kernel_mcp.evidence import records
 from kernel_mcp.evidence.database import Results
 from kernel_mcp.evidence.records import Story, Termination
 
+NO_VERDICT = "No verdict was reached."
 _NOT_REFUNDED = f"It was charged: the server's faults are refunded {FORGIVEN_FAULTS} times a session."
 
 
@@ -120,7 +121,7 @@ class Books:
         for reservation in reservations:
             account.settle(reservation, refund=is_forgiven)
             if reservation.note and not is_forgiven:  # Every charged submission has its line in the evidence.
-                outcome = Outcome(status="runtime_error", message=f"No verdict was reached. {cause}")
+                outcome = Outcome(status="runtime_error", message=f"{NO_VERDICT} {cause} {_NOT_REFUNDED}")
                 records.add_submission(db, self.session, outcome, **json.loads(reservation.note))
         return "Nothing was charged: try again." if is_forgiven else _NOT_REFUNDED
 

@@ -4,7 +4,7 @@ import logging
 import time
 
 from harness.errors import HarnessError, MachineError
-from harness.referee import Referee
+from harness.referee import Referee, altered_task_files
 from kernel_mcp.evidence import records
 from kernel_mcp.evidence.records import Story
 from kernel_mcp.session.books import Books
@@ -56,6 +56,8 @@ def _after_work_in_flight(books: Books) -> Story:
 
 def _audit(books: Books, referee: Referee, story: Story) -> None:
     lock = story.session.lock
+    if lock.file_hashes.keys() & altered_task_files(books.results.store, lock):
+        raise MachineError(f"The locked task was altered: {books.command('verify')} names the files.")
     with referee.auditing(lock, books.session) as audit:
         while (leader := story.leader) and not leader.audit:
             with books.results.read() as db:

@@ -10,15 +10,14 @@ def apply_edits(source: str, edits: Sequence[tuple[str, str]]) -> str:
     """In order. Each old text must occur exactly once, so an edit never lands where it was not meant to."""
     for number, (old, new) in enumerate(edits, 1):
         old = old.replace("\r\n", "\n")
-        count = source.count(old) if old else 0
-        if count == 0:
+        if not old or old not in source:
             raise Refusal(
                 f"Edit {number}: its old text is not in the source. Copy it exactly, spaces included; "
                 "status with that candidate shows the source."
             )
-        if count > 1:
+        if source.find(old) != source.rfind(old):  # Counting would miss occurrences that overlap.
             raise Refusal(
-                f"Edit {number}: its old text occurs {count} times. Include more of the lines around it."
+                f"Edit {number}: its old text occurs more than once. Include more of the lines around it."
             )
         source = source.replace(old, new)
         if len(source) > MAX_SOURCE_BYTES:

@@ -10,10 +10,10 @@ from sqlite_utils import Database
 
 from budgets.ledger import Account
 from harness.compile import MAX_SOURCE_BYTES, clean_source
-from harness.errors import HoldoutError, TaskError, UnsupportedError
+from harness.errors import HarnessError, HoldoutError, TaskError, UnsupportedError
 from harness.lock import Lock
 from harness.referee import Referee, locked_task
-from harness.select import resolve_device
+from harness.select import SIMULATOR_NOTICE, resolve_device
 from harness.task import load_task
 from kernel_mcp.errors import Refusal
 from kernel_mcp.evidence import records
@@ -22,8 +22,8 @@ from kernel_mcp.evidence.documents import Document, timer_fields, timestamp
 from kernel_mcp.evidence.provenance import provenance
 from kernel_mcp.evidence.publisher import Publisher
 from kernel_mcp.evidence.records import Build, SessionRow
-from kernel_mcp.session import replies
 from kernel_mcp.session.books import Books
+from kernel_mcp.session.fitting import fit
 from kernel_mcp.session.grants import current_session, current_trial
 from kernel_mcp.session.session import Session
 from kernel_mcp.settings import Settings
@@ -35,6 +35,7 @@ class Office:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self._device = resolve_device(settings.device)
+        self._caveat = {"timer": "model", "notice": SIMULATOR_NOTICE} if self._device == "sim" else {}
         self.results = Results(settings.results)
         self.referee = Referee(self._device, self.results.store)
         self.publisher = Publisher(self.results)
@@ -57,10 +58,10 @@ class Office:
                 description = (
                     locked_task(self.results.store, row.lock) if row else load_task(folder)
                 ).description
-            except TaskError:
+            except HarnessError:
                 description = f"Broken: `kernel-mcp check {folder}` tells the operator why."
             tasks.append({"name": name, "description": description.strip().split("\n")[0][:200]})
-        return replies.fit({"tasks": tasks, "next": "Call start_session with a task's name."})
+        return fit({"tasks": tasks, **self._caveat, "next": "Call start_session with a task's name."})
 
     def start(self, agent: str, task: str | None = None, client: str | None = None) -> Document:
         name = self._task_name(task)
@@ -92,7 +93,9 @@ class Office:
 
     def pending(self, agent: str, tool: str, session: str | None) -> Document:
         step = f"Still running. Call {tool} again with the same arguments to wait for it; that costs nothing."
-        return self.session(agent, session).pending(step) if session else {"status": "pending", "next": step}
+        if session:
+            return self.session(agent, session).pending(step)
+        return {"status": "pending", **self._caveat, "next": step}
 
     def device(self) -> Document:
         return self.referee.device.model_dump(mode="json") | timer_fields(self.referee.device)
@@ -110,7 +113,9 @@ class Office:
         named = reply.get("session") or arguments.get("session")
         now = time.time()
         line: Document = {"at": timestamp(started), "seconds": round(now - started, 4), "tool": tool[:100]}
-        line |= {"arguments": _bounded(arguments), "reply": reply}
+        # A refusal is free, so it must not be a way to fill the disk.
+        longest = 2 * MAX_SOURCE_BYTES if "status" in reply else 10_000
+        line |= {"arguments": _bounded(arguments, longest), "reply": reply}
         with self.results.write() as db:
             owned = db.execute(
                 "select id from sessions where id = ? and agent = ?", [str(named), agent]
@@ -196,10 +201,10 @@ class Office:
         return int(max(recorded, *(int(match[1]) for match in folders if match), 0)) + 1
 
 
-def _bounded(arguments: Document) -> Document | str:
+def _bounded(arguments: Document, longest: int) -> Document | str:
     """Refused arguments may be of any size, or hold a NaN, and the record has to stay readable JSON."""
     try:
-        is_fit = len(json.dumps(arguments, allow_nan=False)) <= 2 * MAX_SOURCE_BYTES
+        is_fit = len(json.dumps(arguments, allow_nan=False)) <= longest
     except ValueError:
         is_fit = False
     return arguments if is_fit else f"{json.dumps(arguments)[:1000]}..."

@@ -1,6 +1,5 @@
 """The wording of replies. They are read by a model: short, located, and ending with the next step."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,12 +7,10 @@ from typing import Any
 from harness.outcome import Measurement, Outcome
 from harness.profile import Profile
 from harness.task import Case, Task
-from kernel_mcp.errors import Refusal
 from kernel_mcp.evidence.documents import Document, audit_fields, speedup_fields
 from kernel_mcp.evidence.records import Build, CandidateRow, Story, SubmissionRow
+from kernel_mcp.session.books import NO_VERDICT
 
-MAX_REPLY_BYTES = 7600
-"""Some clients cut a reply at 8 KB. This leaves room for the envelope."""
 _PRINTED_CHARACTERS = 1500
 _SHOWN_DIAGNOSTICS = 6
 
@@ -28,41 +25,6 @@ def rounded(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [rounded(item) for item in value]
     return float(f"{value:.4g}") if isinstance(value, float) else value
-
-
-def encode(reply: Document) -> str:
-    return json.dumps(reply, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
-
-
-def fit(reply: Document) -> Document:
-    """Cuts a reply down to size, and says what was cut and how to get it."""
-
-    def excess() -> int:
-        return len(encode(reply).encode()) - MAX_REPLY_BYTES
-
-    if excess() > 0 and "source" in reply:
-        lines, first = reply["source"].splitlines(keepends=True), reply.get("first_line", 1)
-        reply["source"], reply["cut"] = "", ""
-        room, kept = -excess() - 120, 0
-        while kept < len(lines) and (room := room - len(encode(lines[kept]).encode()) + 2) >= 0:
-            kept += 1
-        reply["source"] = "".join(lines[:kept]) if kept else lines[0][:500]
-        reply["cut"] = (
-            f"The source goes on: call status with candidate={reply['candidate']}, line={first + max(kept, 1)}."
-        )
-    shortened: list[str] = []
-    while excess() > 0:
-        name = max(
-            (key for key in reply if key not in ("budget", "cut")), key=lambda key: len(encode(reply[key]))
-        )
-        value = reply[name]
-        items = list(value.items()) if isinstance(value, dict) else value
-        reply[name] = type(value)(items[: len(items) // 2])
-        shortened = list(dict.fromkeys([*shortened, name]))
-        reply["shortened"] = (
-            f"Only the start of {', '.join(shortened)} fits. The session's resources have it all."
-        )
-    return reply
 
 
 def build_fields(build: Build) -> Document:
@@ -147,18 +109,14 @@ def profile_fields(profile: Profile, case: Case) -> Document:
     return dict(rounded({"case": case.index, "size": case.size_summary, **fields}))
 
 
-def candidate_fields(candidate: CandidateRow, latest: Mapping[str, Outcome], line: int) -> Document:
-    lines = candidate.source.splitlines(keepends=True)
-    if not 1 <= line <= len(lines):
-        raise Refusal(f"{candidate.name} has no line {line}. Choose from 1 to {len(lines)}.")
+def candidate_fields(candidate: CandidateRow, latest: Mapping[str, Outcome]) -> Document:
     results = {"compile": {"status": candidate.build.status}} | {
         tool: {"status": outcome.status}
         | ({"error": outcome.message[:300]} if outcome.message else {})
         | (rounded(speedup_fields(outcome.measurement)) if outcome.measurement else {})
         for tool, outcome in latest.items()
     }
-    text = {"first_line": line, "source": "".join(lines[line - 1 :])}
-    return {"candidate": candidate.name, **build_fields(candidate.build), "results": results, **text}
+    return {"candidate": candidate.name, **build_fields(candidate.build), "results": results}
 
 
 def progress(story: Story) -> Document:
@@ -230,6 +188,8 @@ def after_outcome(tool: str, candidate: CandidateRow, outcome: Outcome) -> str:
 
 
 def after_submit(submission: SubmissionRow) -> str:
+    if submission.outcome.message.startswith(NO_VERDICT):
+        return "The submission is spent. To submit this kernel again, compile it with a comment added."
     if submission.outcome.status != "ok":
         return "Rejected, and the submission is spent. Fix it, and use time before you submit again."
     lead = "It is the new leader." if submission.is_best else "It is right, but does not beat the leader."

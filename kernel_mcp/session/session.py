@@ -22,6 +22,7 @@ from kernel_mcp.session import closing, replies
 from kernel_mcp.session.books import Books, Entry
 from kernel_mcp.session.brief import brief
 from kernel_mcp.session.edits import apply_edits
+from kernel_mcp.session.fitting import fit, source_from
 
 
 class Session:
@@ -46,7 +47,9 @@ class Session:
     ) -> Document:
         if (source is None) == (base is None) or (base is None) == bool(edits):
             raise Refusal("Give either source (the whole file), or base (a candidate such as c0) with edits.")
-        text = clean_source(apply_edits(self.candidate(base).source, edits) if base else source or "")
+        text = clean_source(
+            apply_edits(self.candidate(base or "").source, edits) if source is None else source
+        )
         self._require_open()
         digest = records.hash_source(text)
         with self._results.holds.hold(f"{self.id}/compile/{digest}"):
@@ -116,7 +119,7 @@ class Session:
         fields = replies.submission_fields(submission, self.task) | repeated
         return self._conclude(submission.outcome.status, fields, replies.after_submit(submission))
 
-    def status(self, candidate: str | None = None, line: int = 1) -> Document:
+    def status(self, candidate: str | None = None, line: int = 1, column: int = 1) -> Document:
         story = self.books.story()
         if candidate is None:
             return self._reply(story, "ok", replies.progress(story), replies.after_status(story))
@@ -129,9 +132,8 @@ class Session:
             }
         if submission := self._submission_of(row):
             latest["submit"] = submission.outcome
-        return self._reply(
-            story, "ok", replies.candidate_fields(row, latest, line), replies.after_status(story)
-        )
+        fields = replies.candidate_fields(row, latest) | source_from(row.source, line, column)
+        return self._reply(story, "ok", fields, replies.after_status(story))
 
     def finish(self, reason: str = "") -> Document:
         story = self.books.story()  # This comes first: a limit that is already spent is the true reason.
@@ -146,6 +148,9 @@ class Session:
 
     def pending(self, next_step: str) -> Document:
         return self._reply(self.books.story(), "pending", {}, next_step)
+
+    def budget(self) -> Document:
+        return budget_fields(self.books.story().usage)
 
     def document(self, name: str) -> object:
         """One of the session's resources: `brief`, `history`, `best.cu` or `heatmap.png`."""
@@ -240,6 +245,7 @@ class Session:
         self.books.require_device(self.lock.device, self._referee.device)
 
     def _close(self) -> Story:
+        self._publisher.warm_up()  # The client may leave at once, and the last heatmap has to be drawn by then.
         try:
             return closing.close(self.books, self._referee)
         finally:
@@ -264,4 +270,4 @@ class Session:
             "budget": budget_fields(story.usage),
             "next": next_step,
         }
-        return replies.fit({"status": status, "session": self.id, **fields, **closing_fields})
+        return fit({"status": status, "session": self.id, **fields, **closing_fields})

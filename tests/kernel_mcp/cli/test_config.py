@@ -11,6 +11,7 @@ from click.testing import CliRunner
 import kernel_mcp
 from harness.errors import TaskError
 from kernel_mcp.catalog import EXAMPLES
+from kernel_mcp.cli import cli
 from kernel_mcp.cli.config import config
 from kernel_mcp.cli.config_clients import CLIENTS
 
@@ -174,7 +175,10 @@ def test_over_ssh_the_remote_shell_sees_each_path_as_typed(here, monkeypatch):
         (["codex", "--ssh", ""], "is not [USER@]HOST"),
         (["codex", "--ssh", "gpu.test", "--remote-command=-oX"], "must begin with a program"),
         (["codex", "--remote-command", "k"], "needs --ssh"),
-        (["codex", "--device", "gpu"], "is not auto, cuda:N or sim"),
+        (["codex", "--device", "gpu"], "Use auto, sim, or cuda:N"),
+        (["codex", "--agent", "a/b"], "cannot be an agent's name"),
+        (["codex", "--limit", "tme=5"], "Did you mean time?"),
+        (["codex", "--max-iterations", "9999999999"], "up to 1,000,000,000"),
         (["codex", "--limit", "time"], "time=5"),
         (["codex", "--max-iterations", "0"], "--max-iterations"),
         (["codex", "--budget", "missing.toml"], "missing.toml"),
@@ -184,7 +188,7 @@ def test_over_ssh_the_remote_shell_sees_each_path_as_typed(here, monkeypatch):
     ],
 )
 def test_bad_input_exits_with_2_and_prints_no_config(args, message):
-    result = CliRunner().invoke(config, args)
+    result = CliRunner().invoke(cli, ["config", *args])
     assert (result.exit_code, result.stdout) == (2, "")
     assert message in result.stderr
 
