@@ -1,5 +1,7 @@
 """How long an agent waits, and how large the server grows, through a real client over stdio."""
 
+import subprocess
+import sys
 import tempfile
 from collections import defaultdict
 from pathlib import Path
@@ -33,6 +35,8 @@ async def measure(device: str, results: Path) -> None:
         async with connect(*command) as agent:
             await agent.client.list_tools()
             listing.__exit__(None, None, None)
+        with timed(seconds["Python importing only the MCP SDK"]):
+            subprocess.run([sys.executable, "-c", "import mcp.server"], check=True)
 
     async with connect(*command, "--limit", "time=99", "--limit", "profile=99") as agent:
         with timed(seconds["first start_session, which locks the task"]):
@@ -56,6 +60,7 @@ async def measure(device: str, results: Path) -> None:
                     ):
                         seconds[tool].append(took)
                     seconds["compile + validate + time"].append(sum(steps[:3]))
+                    seconds[f"the same, for {attempt['file']} alone"].append(sum(steps[:3]))
 
         crash = (await agent.call("compile", session=session, source=NULL_WRITE))["candidate"]
         for _ in range(3):

@@ -202,4 +202,5 @@ def _time_alone(
         trial = Trial(runner.program(artifact, case, side), sets[0], timed=True)
         first_ns = runner.run(case, [(side, trial)])[0].duration_ns or 0.0
     schedule = schedule_for(runner, first_ns)
-    return schedule, sample(runner, case, {side: artifact}, sets, schedule)[side].latency_ns
+    samples = sample(runner, case, {side: artifact}, sets, schedule)[side]
+    return schedule.allowing(samples.scatter), samples.latency_ns

@@ -54,8 +54,15 @@ def verdict(ratio: Ratio, latency_ns: float, margin: float, tick_ns: float) -> V
     return "slower" if ratio.high < 1 / margin else "same"
 
 
-def scatter(rounds: Sequence[float], tick_ns: float) -> float:
-    """The relative standard deviation of rounds, or 0 where the timer could not resolve it."""
-    if len(rounds) < 2 or statistics.stdev(rounds) < tick_ns:
-        return 0.0
-    return statistics.stdev(rounds) / statistics.fmean(rounds)
+def scatter(rounds: Sequence[Sequence[float]], tick_ns: float) -> float:
+    """How far launches stray from what their round and their value set explain, as a share of their time.
+
+    Each round lists its launches in the same order of value sets. What a whole round shares, such as its
+    addresses or the clock, cancels in a paired ratio and so is not scatter; nor is the worst sixth, which
+    `typical` drops. It is 0 where the timer could not resolve it.
+    """
+    relative = [[duration / statistics.median(row) for duration in row] for row in rounds]
+    columns = [(column, statistics.median(column)) for column in zip(*relative, strict=True)]
+    strays = sorted(abs(value / usual - 1) for column, usual in columns for value in column)
+    share = math.sqrt(statistics.fmean(stray**2 for stray in strays[: len(strays) - len(strays) // 6]))
+    return share if share * statistics.median(rounds[0]) >= tick_ns else 0.0

@@ -1,5 +1,6 @@
 """Paired measurement: rounds on new addresses, with the sides in random order."""
 
+import itertools
 import random
 import statistics
 from collections.abc import Mapping, Sequence
@@ -8,7 +9,7 @@ from dataclasses import dataclass
 from harness import stats
 from harness.artifact import Artifact
 from harness.buffers import ValueSet
-from harness.device import Counters, Trial
+from harness.device import Counters, Placement, Trial
 from harness.frozen import Frozen
 from harness.outcome import CaseTime, Measurement
 from harness.runner import Runner, Side
@@ -16,8 +17,8 @@ from harness.task import Case
 
 GPU_MARGIN = 1.01
 MODEL_MARGIN = 1.3
-SCATTER_LIMIT = 0.08
-"""Of the baseline's rounds. Placement alone gives a percent or two."""
+SCATTER_LIMIT = 0.05
+"""Of the baseline's launches within their rounds. On an idle GPU it is a percent or two."""
 _TRIES = 3
 
 
@@ -32,6 +33,11 @@ class Schedule(Frozen):
 
     rounds: int
     pairs: int
+    scatter_limit: float = SCATTER_LIMIT
+
+    def allowing(self, scatter: float) -> "Schedule":
+        """For a baseline that scatters by nature, which would otherwise never be stable."""
+        return self.model_copy(update={"scatter_limit": max(SCATTER_LIMIT, 3 * scatter)})
 
 
 def schedule_for(runner: Runner, baseline_ns: float) -> Schedule:
@@ -50,6 +56,7 @@ class Samples:
 
     rounds: list[float]
     by_set: dict[str, list[float]]
+    scatter: float
     counters: Counters | None
 
     @property
@@ -67,14 +74,12 @@ def sample(
         [] if runner.is_exact else [(side, Trial(program, sets[0])) for side, program in programs.items()]
     )
     warm_ups = len(trials)
-    shuffler = random.SystemRandom()
-    for pair in range(schedule.rounds * schedule.pairs):
-        values = sets[-1 - pair % len(sets)]
-        for position, side in enumerate(shuffler.sample(list(programs), len(programs))):
-            starts_round = position == 0 and pair % schedule.pairs == 0
-            trials.append(
-                (side, Trial(programs[side], values, "random" if starts_round else None, timed=True))
-            )
+    for _ in range(schedule.rounds):
+        for pair, order in enumerate(_orders(list(programs), schedule.pairs)):
+            values = sets[-1 - pair % len(sets)]
+            for position, side in enumerate(order):
+                move_to: Placement | None = "random" if pair == position == 0 else None
+                trials.append((side, Trial(programs[side], values, move_to, timed=True)))
     timed = list(zip(trials, runner.run(case, trials), strict=True))[warm_ups:]
 
     samples = {}
@@ -85,9 +90,18 @@ def sample(
         for (trial, _), duration in zip(own, durations, strict=True):
             by_set.setdefault(trial.values.key, []).append(duration)
         starts = range(0, len(durations), schedule.pairs)
-        rounds = [stats.typical(durations[start : start + schedule.pairs]) for start in starts]
-        samples[side] = Samples(rounds, by_set, own[0][1].counters)
+        rounds = [durations[start : start + schedule.pairs] for start in starts]
+        scatter = stats.scatter(rounds, runner.device.info.timer_tick_ns)
+        samples[side] = Samples(list(map(stats.typical, rounds)), by_set, scatter, own[0][1].counters)
     return samples
+
+
+def _orders(sides: Sequence[Side], pairs: int) -> list[tuple[Side, ...]]:
+    """Unpredictable, but each order about equally often, so that going first favours no side."""
+    shuffler = random.SystemRandom()
+    every = list(itertools.permutations(sides))
+    shuffler.shuffle(every)
+    return shuffler.sample(list(itertools.islice(itertools.cycle(every), pairs)), pairs)
 
 
 def sample_steadily(
@@ -96,7 +110,7 @@ def sample_steadily(
     """Tries again while the baseline scatters. The candidate's times play no part in that choice."""
     for _ in range(_TRIES):
         samples = sample(runner, case, sides, sets, schedule)
-        if stats.scatter(samples["baseline"].rounds, runner.device.info.timer_tick_ns) <= SCATTER_LIMIT:
+        if samples["baseline"].scatter <= schedule.scatter_limit:
             return samples
     raise Unstable
 

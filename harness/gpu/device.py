@@ -134,6 +134,9 @@ class GpuDevice:
             else self._stream.bind_launch(self._module, artifact, step, addresses)
             for step in plan.steps
         ]
+        # Pages that were just remapped translate slowly, which would cost the first side of a pair 0.4 µs.
+        for slot in slots.values():
+            self._support.bind_read(slot.region.address, slot.region.size)()
         self._support.scrub_shared()
         self._support.flush_l2()
         if workload.cache == "warm":

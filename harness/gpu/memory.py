@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import mmap
 from enum import Enum
 from typing import TYPE_CHECKING, Any
 
@@ -54,6 +55,8 @@ def round_up(value: int, multiple: int) -> int:
 def upload(address: int, array: Array) -> None:
     contiguous = np.ascontiguousarray(array)
     call(cu.cuMemcpyHtoD(address, contiguous.ctypes.data, contiguous.nbytes))
+    if isinstance(array.base, mmap.mmap):
+        array.base.madvise(mmap.MADV_DONTNEED)  # Else every value set's file would stay resident at once.
 
 
 def download(address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:

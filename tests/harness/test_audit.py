@@ -51,5 +51,5 @@ def test_a_leader_that_is_not_faster_when_measured_again_fails(bench):
     ids=["within noise", "one interruption", "slow on every new input"],
 )
 def test_first_sight_fails_only_a_kernel_that_is_slower_on_every_new_input(firsts, result):
-    measured = {1: Samples([5000.0], {"a": [5000.0], "b": [5000.0]}, None)}
+    measured = {1: Samples([5000.0], {"a": [5000.0], "b": [5000.0]}, 0.0, None)}
     assert judge_first_sight(measured, {1: dict(zip("ab", firsts, strict=True))}, tick_ns=32).result == result

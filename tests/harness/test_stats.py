@@ -55,5 +55,12 @@ def test_a_verdict_needs_the_margin_and_two_ticks(low, value, high, latency_ns, 
 
 
 def test_scatter_is_relative_and_blind_below_a_tick():
-    assert scatter([900, 1000, 1100], tick_ns=32) == pytest.approx(0.1)
-    assert scatter([900, 1000, 1100], tick_ns=500) == 0
+    rounds = (1000 * np.exp(np.random.default_rng(1).normal(0, 0.1, (80, 6)))).tolist()
+    assert 0.05 < scatter(rounds, tick_ns=32) < 0.1
+    assert scatter(rounds, tick_ns=500) == 0
+
+
+def test_placement_slow_value_sets_and_one_interruption_are_not_scatter():
+    rounds = np.outer([1000, 1200, 900, 1500], [1, 2, 5, 1, 2, 5])
+    rounds[2, 2] *= 50
+    assert scatter(rounds.tolist(), tick_ns=0) == pytest.approx(0)

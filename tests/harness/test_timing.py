@@ -1,6 +1,7 @@
 """The order of launches and the rule for `unstable`, on a scripted clock: no real one can be made to scatter."""
 
 import itertools
+import random
 from types import SimpleNamespace
 
 import pytest
@@ -40,15 +41,18 @@ def test_each_round_has_new_addresses_and_each_pair_the_same_values_in_random_or
     pairs = list(zip(timed[::2], timed[1::2], strict=True))
     assert [index for index, (_, trial) in enumerate(timed) if trial.move_to] == list(range(0, 96, 12))
     assert all(one[0] != other[0] and one[1].values is other[1].values for one, other in pairs)
-    assert {one[0] for one, _ in pairs} == {"baseline", "candidate"}
+    firsts = [tuple(one[0] for one, _ in pairs[start : start + 6]) for start in range(0, 48, 6)]
+    assert all(order.count("baseline") == 3 for order in firsts)
+    assert len(set(firsts)) > 1
     assert not any(trial.keep_globals for _, trial in timed)
     assert (samples["baseline"].rounds, samples["candidate"].rounds) == ([2000] * 8, [1000] * 8)
     assert {key: len(times) for key, times in samples["candidate"].by_set.items()} == dict.fromkeys("abc", 16)
 
 
 def scattering(who, until):
+    noise = random.Random(5)
     return ScriptedRunner(
-        lambda side, round_, batch: 5000.0 + 3000 * (round_ % 2) * (side == who and batch < until)
+        lambda side, _, batch: 5000.0 + noise.uniform(0, 3000) * (side == who and batch < until)
     )
 
 
@@ -57,6 +61,19 @@ def test_a_scattering_baseline_is_measured_again_and_then_unstable():
     assert sample_steadily(runner, None, SIDES, SETS, SCHEDULE)["baseline"].rounds == [5000] * 8
     with pytest.raises(Unstable):
         sample_steadily(scattering("baseline", until=99), None, SIDES, SETS, SCHEDULE)
+
+
+def test_a_baseline_that_scattered_when_locked_may_go_on_doing_so():
+    runner = scattering("baseline", until=99)
+    locked = sample(runner, None, {"baseline": "slow"}, SETS, SCHEDULE)["baseline"]
+    sample_steadily(runner, None, SIDES, SETS, SCHEDULE.allowing(locked.scatter))
+    assert len(runner.batches) == 2
+
+
+def test_rounds_that_differ_by_their_addresses_are_stable():
+    runner = ScriptedRunner(lambda side, round_, _: 5000.0 + 3000 * (round_ % 2))
+    sample_steadily(runner, None, SIDES, SETS, SCHEDULE)
+    assert len(runner.batches) == 1
 
 
 def test_a_scattering_candidate_gets_no_second_try():
