@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from harness.errors import TaskError
+from kernel_mcp.paths import absolute_path
 
 _PACKAGE = Path(__file__).resolve().parent
 # A wheel carries the examples inside the package; a checkout keeps them beside it.
@@ -13,13 +14,16 @@ def example_names() -> list[str]:
     return sorted(file.parent.name for file in EXAMPLES.glob("*/task.toml"))
 
 
+def task_path(text: str) -> Path:
+    """Where the named folder would be. Its task.toml may stand for it."""
+    return absolute_path(Path(text).parent if Path(text).name == "task.toml" else text)
+
+
 def find_task(text: str) -> Path:
     """The task's folder, absolute. A folder wins over an example of the same name."""
-    path = Path(text).expanduser()
-    if path.name == "task.toml" and path.is_file():
-        path = path.parent
+    path = task_path(text)
     if (path / "task.toml").is_file():
-        return path.resolve()
+        return path
     if text in example_names():
         return EXAMPLES / text
     problem = f"{path} has no task.toml" if path.is_dir() else f"There is no task folder {text!r}"

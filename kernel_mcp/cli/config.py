@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from harness.task import load_task
 from kernel_mcp.catalog import find_task
 from kernel_mcp.cli.config_clients import CLIENTS, SERVER_NAME, Server, local_server, remote_server, set_up
 from kernel_mcp.cli.options import check_agent
+from kernel_mcp.paths import absolute_path, writable_folder
 
 _HOST = re.compile(r"(ssh://)?(\w[\w.@+-]*@)?[\w\[:][\w.:%\[\]-]*", re.ASCII)
 
@@ -123,22 +123,11 @@ def _local_tasks(tasks: tuple[str, ...]) -> tuple[str, ...]:
 def _local_results(results: str | None) -> str:
     if results is not None and not results.strip():
         return results  # Refused with the other empty options.
-    folder = _absolute(results or "results")
-    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise click.BadParameter(f"{nearest} is not a folder that you can write in.", param_hint="--results")
-    return str(folder)
+    return str(writable_folder(results or "results"))
 
 
 def _local_budget(budget: str | None) -> str | None:
     if not budget:
         return budget
     resolve_limits(budget)
-    return budget if budget in PRESETS else str(_absolute(budget))
-
-
-def _absolute(text: str) -> Path:
-    try:
-        return Path(text).expanduser().resolve()
-    except (OSError, RuntimeError) as error:
-        raise click.UsageError(f"Cannot use the path {text!r}: {error}") from None
+    return budget if budget in PRESETS else str(absolute_path(budget))

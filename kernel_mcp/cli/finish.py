@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from harness.select import resolve_device
 from kernel_mcp.cli import output
 from kernel_mcp.cli.locate import find_run
 from kernel_mcp.cli.options import json_option, results_option
@@ -23,9 +24,10 @@ from kernel_mcp.settings import Settings
 def finish(run: str, reason: str, device: str | None, results: Path, as_json: bool) -> None:
     """Audit and close a session that its agent left open."""
     store, row = find_run(run, results)
+    device = resolve_device(device or row.config["settings"]["device"])
     retry_failed_audit(Books(store, row.id))
-    with Office(Settings(store.folder, device=device or row.config["settings"]["device"])) as office:
-        office.session(row.agent, row.id).finish(reason)
+    with Office(Settings(store.folder, device=device)) as office:
+        office.session(row.agent, row.id).finish(reason.encode(errors="replace").decode())
     summary = describe_run(store, row.id)
     output.print_json(summary) if as_json else show_run(summary)
     raise SystemExit(0 if summary["status"] == "complete" else 1)

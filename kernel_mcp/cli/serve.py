@@ -9,10 +9,11 @@ from budgets.limits import PRESETS, resolve_limits
 from harness.errors import TaskError
 from harness.select import resolve_device
 from harness.task import load_task
-from kernel_mcp.catalog import example_names, find_task
+from kernel_mcp.catalog import example_names, find_task, task_path
 from kernel_mcp.cli.options import check_agent, choose_device, device_option, results_option
 from kernel_mcp.errors import Refusal
 from kernel_mcp.footprint import share_one_heap
+from kernel_mcp.paths import writable_folder
 from kernel_mcp.settings import DATABASE_NAME, DEFAULT_AGENT, Settings
 
 
@@ -42,7 +43,7 @@ def serve(
     A TASK is a folder or an example's name. With none, the examples are served.
     """
     check_agent(agent)
-    results = results.expanduser().resolve()
+    results = writable_folder(results)
     settings = Settings(
         results=results,
         tasks=_task_folders(tasks or tuple(example_names()), results, agent),
@@ -63,7 +64,7 @@ def serve(
 def _task_folders(tasks: tuple[str, ...], results: Path, agent: str) -> dict[str, Path]:
     folders: dict[str, Path] = {}
     for text in tasks:
-        folder = Path(text.removesuffix("/task.toml")).expanduser().resolve()
+        folder = task_path(text)
         try:
             folder = find_task(text)
             load_task(folder)

@@ -9,11 +9,12 @@ import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
-from pydantic import ConfigDict, Json
+from pydantic import ConfigDict, Json, ValidationError
 
 from budgets.ledger import Account, Usage
 from harness.artifact import Compiled, Diagnostic, Kernel
 from harness.audit import Audit
+from harness.errors import MachineError
 from harness.frozen import Frozen
 from harness.lock import Lock
 from harness.outcome import Measurement, Outcome
@@ -219,7 +220,14 @@ def _select(db: Database, kind: type[Row], source: str, *values: object) -> list
 
 
 def _parse(kind: type[_Parsed], columns: _Columns) -> _Parsed:
-    return kind(**dict(zip(kind.model_fields, columns, strict=True)))
+    try:
+        return kind(**dict(zip(kind.model_fields, columns, strict=True)))
+    except ValidationError as error:  # Its own text quotes the row, which may describe a holdout.
+        field = ".".join(map(str, error.errors()[0]["loc"]))
+        raise MachineError(
+            f"The results database holds a record that this kernel-mcp cannot read ({field}). "
+            "Open it with the version in the run's config.json, or choose another --results folder."
+        ) from None
 
 
 # A call reads its story many times. Keyed by all that is stored, these cannot go stale, whoever writes.

@@ -55,10 +55,10 @@ _UNEXPECTED = "The server failed unexpectedly; its log has the details. Call sta
 
 
 class App:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, office: Office | None = None) -> None:
         self._settings = settings
         self._jobs: Jobs[Reply] = Jobs(settings.pending_after_s)
-        self._office: Office | None = None
+        self._office = office
         self._opening = threading.Lock()
         self.server: Server[Any] = Server(
             "kernel-mcp",

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.outcome import Measurement, Outcome
-from harness.profile import Profile
+from harness.profile.job import Profile
 from harness.task import Case, Task
 from kernel_mcp.evidence.documents import Document, audit_fields, speedup_fields
 from kernel_mcp.evidence.records import Build, CandidateRow, Story, SubmissionRow

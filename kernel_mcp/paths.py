@@ -1,0 +1,26 @@
+"""Paths as people type them."""
+
+import os
+from pathlib import Path
+
+from kernel_mcp.errors import Refusal
+
+
+def absolute_path(text: str | Path) -> Path:
+    """With `~` and links resolved. It need not exist."""
+    try:
+        path = Path(text).expanduser().resolve()
+        path.exists()  # Raises for a name that is too long, or a folder that cannot be entered.
+    except (OSError, RuntimeError) as error:
+        cause = error.strerror if isinstance(error, OSError) else str(error).rstrip(".")
+        raise Refusal(f"Cannot use the path {str(text)[:200]!r}: {cause}. Check its spelling.") from None
+    return path
+
+
+def writable_folder(text: str | Path) -> Path:
+    """Checked at once, and without making it: a server would otherwise fail only at its first call."""
+    folder = absolute_path(text)
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise Refusal(f"{nearest} is not a folder that you can write in. Choose another --results.")
+    return folder
