@@ -1,0 +1,55 @@
+"""The manual names all that a user or an agent can meet."""
+
+import re
+from pathlib import Path
+
+import click
+import pytest
+
+from budgets.limits import DEFAULTS, PRESETS
+from kernel_mcp.cli import COMMANDS, cli
+from kernel_mcp.server import resources
+from kernel_mcp.server.tools import TOOLS
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def page(name):
+    return (DOCS / f"{name}.md").read_text()
+
+
+def test_the_commands_page_has_a_section_for_each_command_and_no_other():
+    assert re.findall(r"^### (.+)", page("commands"), re.MULTILINE) == list(COMMANDS)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_commands_synopsis_has_exactly_its_flags(name):
+    synopsis = page("commands").partition(f"### {name}\n")[2].split("```")[1]
+    command = cli.get_command(click.Context(cli), name)
+    flags = {flag for option in command.params if isinstance(option, click.Option) for flag in option.opts}
+    assert set(re.findall(r"--[a-z-]+", synopsis)) == flags
+
+
+def test_the_tools_page_has_exactly_the_tools_and_their_arguments():
+    table = page("tools").partition("## Tools\n")[2].partition("\n## ")[0]
+    rows = re.findall(r"^\| `(\w+)` \|([^|]*)\|", table, re.MULTILINE)
+    documented = {name: set(re.findall(r"`(\w+)`", arguments)) for name, arguments in rows}
+    assert documented == {name: set(tool.arguments) for name, tool in TOOLS.items()}
+
+
+def test_the_tools_page_has_every_resource():
+    assert [each.uri for each in resources.list_resources(["SESSION"]) if each.uri not in page("tools")] == []
+
+
+def test_the_budgets_page_has_every_limit_with_its_default_and_every_preset():
+    for name, default in DEFAULTS.items():
+        assert f"| `{name}` | {'none' if default is None else default} |" in page("budgets")
+    for preset in PRESETS:
+        assert f"| `{preset}` |" in page("budgets")
+
+
+def test_the_evidence_page_has_every_file_and_field(played):
+    files = {re.sub(r"\d+", "N", path.name) for path in played.folder.glob("*.*")}
+    entry = played.evidence("history.json")[1]
+    names = {*files, *played.evidence("summary.json"), *entry, *entry["case_runs"][0]}
+    assert {name for name in names if f"`{name}`" not in page("evidence")} == set()
