@@ -22,6 +22,7 @@ from harness.select import Station
 from harness.task import Case, Task
 from harness.timing import Samples, Unstable, sample_steadily, summarize
 from harness.value_sets import AUDIT, read_pool, set_folder, write_set
+from harness.vendor import VendorTimes
 
 Gate = Literal["holdout", "new_values", "holdout_values"]
 CHECKS = ("holdout", "new_values", "holdout_values", *SANITIZER_CHECKS, "first_sight", "measurement")
@@ -37,6 +38,8 @@ class Audit(Frozen):
 
     checks: tuple[Check, ...]
     measurement: Measurement | None = None
+    vendor: VendorTimes | None = None
+    """The vendor call, measured beside this leader."""
 
     @property
     def passed(self) -> bool:

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, Protocol, runtime_checkable
 
 from harness.artifact import Artifact
-from harness.buffers import Buffer, ValueSet
+from harness.buffers import Buffer, Scalars, ValueSet
+from harness.errors import UnsupportedError
 from harness.failure import Failure
 from harness.frozen import Frozen
 from harness.plan import Dim3, Launch, Plan
+from harness.task.vendor import Vendor
 
 if TYPE_CHECKING:
     from harness.dtypes import Array
@@ -54,8 +56,11 @@ class Counters(Frozen):
     """What the simulator counted over all launches of one run."""
 
     warp_instructions: int
+    thread_instructions: int
     global_requests: int
     global_sectors: int
+    fewest_global_sectors: int
+    """What the same requests would touch if each were contiguous."""
     shared_requests: int
     shared_wavefronts: int
     """One for each request, plus one for each bank conflict."""
@@ -74,6 +79,12 @@ class Program:
 
 
 @dataclass(frozen=True)
+class VendorCall:
+    vendor: Vendor
+    scalars: Scalars
+
+
+@dataclass(frozen=True)
 class Workload:
     """What every trial of one case has in common."""
 
@@ -88,7 +99,7 @@ class Workload:
 class Trial:
     """One run of a program from a clean slate, and the check after it."""
 
-    program: Program
+    program: Program | VendorCall
     values: ValueSet
     move_to: Placement | None = None
     """Take new addresses first. None keeps those of the trial before."""
@@ -96,6 +107,13 @@ class Trial:
     keep_globals: bool = False
     """Leave the module's variables as the trial before left them."""
     keep_outputs: bool = False
+
+    @property
+    def compiled(self) -> Program:
+        """For whatever can run only kernels of our own compiling."""
+        if isinstance(self.program, VendorCall):
+            raise UnsupportedError("A vendor call needs a GPU.")
+        return self.program
 
 
 @dataclass(frozen=True)

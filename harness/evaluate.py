@@ -125,4 +125,4 @@ class _Evaluation:
             )
         plan = self._results[case.index].plan if case.index in self._results else None
         self._results[case.index] = CaseResult.of(case, plan, failure)
-        return Outcome(status=failure.status, message=str(Failed(case, failure)), line=failure.line)
+        return Outcome.rejecting(failure, str(Failed(case, failure)))

@@ -17,11 +17,13 @@ from harness.frozen import Frozen
 from harness.gates import run_gates
 from harness.oracle import Oracle
 from harness.outcome import CaseResult
+from harness.profile.ceilings import Ceilings, measure_ceilings
 from harness.runner import Failed, Runner, Side
 from harness.select import Station
 from harness.task import Case, Task
 from harness.timing import Schedule, sample, schedule_for
 from harness.value_sets import PRACTICE, RANKED, read_pool, set_folder, write_set
+from harness.vendor import VendorTimes
 
 
 class Calibration(Frozen):
@@ -36,6 +38,7 @@ class Calibration(Frozen):
     tolerance_used: float
     """The most that the starting kernel used on a visible case."""
     warnings: tuple[str, ...]
+    ceilings: Ceilings | None = None
 
 
 class Lock(Frozen):
@@ -49,6 +52,8 @@ class Lock(Frozen):
     device: DeviceInfo
     toolchain: str
     calibration: Calibration
+    vendor: VendorTimes | None = None
+    """The vendor call, measured beside the starting kernel."""
 
     @property
     def baseline_ms(self) -> float:
@@ -60,6 +65,7 @@ class Calibrate:
     task: Task
     baseline: Artifact
     reference: Artifact | None
+    ceiling_probes: Artifact | None
     folder: Path
 
     def run(self, station: Station) -> Calibration:
@@ -99,6 +105,7 @@ class Calibrate:
             reference_slowdown=geometric_mean(slowdowns) if slowdowns else None,
             tolerance_used=used,
             warnings=tuple(dict.fromkeys([*warnings, *self._general_warnings()])),
+            ceilings=measure_ceilings(station.device, self.ceiling_probes) if self.ceiling_probes else None,
         )
 
     def _draw(self, runner: Runner, oracle: Oracle, case: Case) -> tuple[list[ValueSet], float]:

@@ -4,6 +4,7 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
+from harness.artifact import Compiled
 from harness.device import Cache, Finding, Timer
 from harness.failure import Failure
 from harness.frozen import Frozen
@@ -77,6 +78,16 @@ class Outcome(Frozen):
     """The leader, run beside the candidate, failed a check. This says nothing of the candidate."""
     busy_s: float = 0.0
     """The candidate's own time on the device."""
+
+    @classmethod
+    def rejecting(cls, failure: Failure, message: str, busy_s: float = 0.0) -> Self:
+        return cls(status=failure.status, message=message, line=failure.line, busy_s=busy_s)
+
+    @classmethod
+    def of_failed_build(cls, compiled: Compiled) -> Self:
+        first = compiled.diagnostics[0] if compiled.diagnostics else None
+        message = f"It does not compile: {first.message if first else compiled.status}"
+        return cls(status=compiled.status, message=message, line=first.line if first else None)
 
     @model_validator(mode="after")
     def _failed_kernels_have_no_time(self) -> Self:

@@ -7,48 +7,30 @@ import hashlib
 import math
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
 
 from harness.artifact import Artifact, Compiled, Diagnostic
 from harness.audit import Audit, AuditLeader, DrawForAudit, Drawn
-from harness.compile import Compiler, Toolchain, clean_source, plan_launches
-from harness.device import DeviceInfo, Pulse
+from harness.compile import Toolchain, clean_source, plan_launches
+from harness.device import DeviceInfo
 from harness.errors import LaunchRuleError, MachineError, SourceError, TaskError, UnsupportedError
 from harness.evaluate import Depth, Evaluate, Question
 from harness.files import write_atomically
 from harness.lock import Calibrate, Calibration, Lock, case_error
 from harness.outcome import Check, Outcome
-from harness.profile import ProfileCase, Profiled
+from harness.profile import ceilings
+from harness.profile.job import ProfileCase, Profiled
 from harness.select import Describe, open_station, resolve_device
 from harness.task import Case, Task, load_task
 from harness.task.store import StoredTask, check_stored, store_task
+from harness.value_sets import PRACTICE, RANKED
+from harness.vendor import VendorTimes, measure_vendor
+from harness.workers.compilers import CompileJob, Compilers
 from harness.workers.pool import Pool
 from harness.workers.process import WorkerDied
-
-
-def _open_compiler(cache: Path | None, _: Pulse) -> Compiler:
-    return Compiler(cache)
-
-
-@dataclass(frozen=True)
-class _Compile:
-    source: str
-    arch: str
-    include_dirs: tuple[Path, ...]
-    allow_fast_math: bool
-    timeout_s: float
-
-    def run(self, compiler: Compiler) -> Compiled:
-        return compiler.compile(**vars(self))
-
-
-@dataclass(frozen=True)
-class _DescribeToolchain:
-    def run(self, compiler: Compiler) -> Toolchain:
-        return compiler.describe()
 
 
 class Referee:
@@ -59,7 +41,7 @@ class Referee:
     def __init__(self, device: str, store: Path) -> None:
         self.store = store.resolve()
         self.devices = Pool(functools.partial(open_station, resolve_device(device)), keep_spare=True)
-        self._compilers = Pool(functools.partial(_open_compiler, self.store / "artifacts"))
+        self._compilers = Compilers(self.store / "artifacts")
         self._artifacts = functools.lru_cache(64)(self._compile_known_good)
 
     def warm_up(self) -> None:
@@ -88,34 +70,21 @@ class Referee:
 
     @functools.cached_property
     def toolchain(self) -> Toolchain:
-        return self._compilers.call(_DescribeToolchain(), Toolchain)
+        return self._compilers.describe()
 
     def compile_source(
         self, source: str, include_dirs: tuple[Path, ...] = (), allow_fast_math: bool = True
     ) -> Compiled:
-        job = _Compile(
-            clean_source(source), self.device.arch, include_dirs, allow_fast_math, self.compile_timeout_s
-        )
-        return self._compilers.call(job, Compiled)
+        return self._compilers.compile(self._compile_job(source, include_dirs, allow_fast_math))
 
     def compile(self, task: Task, source: str) -> Compiled:
-        """Also works out the launch rule for each visible case, so that a bad one is a compile error."""
-        compiled = self.compile_source(source, task.include_dirs, task.allow_fast_math)
-        for case in task.visible_cases if compiled.artifact else ():
-            try:
-                assert compiled.artifact
-                plan_launches(compiled.artifact, case.scalars, case.buffers, self.device)
-            except LaunchRuleError as error:
-                message = f"For case {case.index} ({case.size_summary}): {error}"
-                diagnostic = Diagnostic(severity="error", message=message, line=error.line)
-                update = {
-                    "status": "compile_error",
-                    "artifact": None,
-                    "diagnostics": (diagnostic,),
-                    "log": message,
-                }
-                return compiled.model_copy(update=update)
-        return compiled
+        return self._planned(task, self.compile_source(source, task.include_dirs, task.allow_fast_math))
+
+    def compile_many(self, task: Task, sources: Sequence[str]) -> Generator[Compiled]:
+        """On all cores. Each is yielded, in order, while the later ones are still compiling."""
+        jobs = [self._compile_job(source, task.include_dirs, task.allow_fast_math) for source in sources]
+        with self._compilers.compiling(jobs) as results:
+            yield from (self._planned(task, compiled) for compiled in results)
 
     def artifact(self, lock: Lock, source: str) -> Artifact:
         """For a source that has compiled before."""
@@ -130,16 +99,22 @@ class Referee:
         record = values / "lock.json"
         with values.with_suffix(".turn").open("a") as turn:
             fcntl.flock(turn, fcntl.LOCK_EX)
-            if (
-                not record.exists()
-            ):  # It is written last, so whatever is there without it is a crash's remains.
+            # The record is written last, so whatever is there without it is a crash's remains.
+            if not record.exists():
                 shutil.rmtree(values, ignore_errors=True)
                 try:
                     write_atomically(record, self._calibrate(stored, values).model_dump_json().encode())
                 except BaseException:
                     shutil.rmtree(values, ignore_errors=True)
                     raise
-        return Lock.model_validate_json(record.read_bytes())
+            lock = Lock.model_validate_json(record.read_bytes())
+            # Tried again for each new session, as the library may have been installed since.
+            if locked_task(self.store, lock).vendor and not (lock.vendor and lock.vendor.speedup):
+                question = self.question(lock)
+                vendor = self._vendor(question, question.baseline, values / PRACTICE)
+                lock = lock.model_copy(update={"vendor": vendor})
+                write_atomically(record, lock.model_dump_json().encode())
+        return lock
 
     def evaluate(
         self,
@@ -153,8 +128,19 @@ class Referee:
             Evaluate(self.question(lock), candidate, depth, leader, allowance_s), Outcome
         )
 
-    def profile(self, lock: Lock, candidate: Artifact, case: Case, allowance_s: float = math.inf) -> Profiled:
-        return self.devices.call(ProfileCase(self.question(lock), candidate, case, allowance_s), Profiled)
+    def profile(
+        self,
+        lock: Lock,
+        candidate: Artifact,
+        case: Case,
+        allowance_s: float = math.inf,
+        report: Path | None = None,
+    ) -> Profiled:
+        """Where Nsight Compute runs, its own file is left at `report`."""
+        job = ProfileCase(
+            self.question(lock), lock.calibration.ceilings, candidate, case, allowance_s, report
+        )
+        return self.devices.call(job, Profiled)
 
     @contextlib.contextmanager
     def auditing(self, lock: Lock, name: str) -> Iterator[Callable[[Artifact], Audit]]:
@@ -163,6 +149,16 @@ class Referee:
         shutil.rmtree(folder, ignore_errors=True)
 
         def audit(leader: Artifact) -> Audit:
+            if not (lock.vendor and lock.vendor.speedup):
+                return judge(leader)
+            with ThreadPoolExecutor(
+                1
+            ) as background:  # Its library takes as long to load as the audit to run.
+                # Not on the audit's own values, which the leader must not have met.
+                vendor = background.submit(self._vendor, question, leader, question.values_folder / RANKED)
+                return judge(leader).model_copy(update={"vendor": vendor.result()})
+
+        def judge(leader: Artifact) -> Audit:
             # The baseline has just completed these cases, so a second death is the leader's doing.
             for _ in range(2):
                 with contextlib.suppress(WorkerDied):
@@ -183,6 +179,32 @@ class Referee:
         baseline = self.artifact(lock, task.initial_source)
         return Question(task, baseline, self.store / lock.values_folder, lock.calibration.schedules)
 
+    def _compile_job(self, source: str, include_dirs: tuple[Path, ...], allow_fast_math: bool) -> CompileJob:
+        return CompileJob(
+            clean_source(source), self.device.arch, include_dirs, allow_fast_math, self.compile_timeout_s
+        )
+
+    def _planned(self, task: Task, compiled: Compiled) -> Compiled:
+        """Works out the launch rule for each visible case, so that a bad one is a compile error."""
+        for case in task.visible_cases:
+            try:
+                if compiled.artifact:
+                    plan_launches(compiled.artifact, case.scalars, case.buffers, self.device)
+            except LaunchRuleError as error:
+                message = f"For case {case.index} ({case.size_summary}): {error}"
+                diagnostic = Diagnostic(severity="error", message=message, line=error.line)
+                update = {
+                    "status": "compile_error",
+                    "artifact": None,
+                    "diagnostics": (diagnostic,),
+                    "log": message,
+                }
+                return compiled.model_copy(update=update)
+        return compiled
+
+    def _vendor(self, question: Question, kernel: Artifact, pool: Path) -> VendorTimes | None:
+        return measure_vendor(self.devices, self.device.kind == "gpu", question, kernel, pool)
+
     def _compile_known_good(self, task_folder: Path, source: str) -> Artifact:
         compiled = self.compile(_load_copy(self.store / task_folder), source)
         if compiled.artifact is None:
@@ -192,9 +214,11 @@ class Referee:
     def _calibrate(self, stored: StoredTask, values: Path) -> Lock:
         task = load_task(stored.folder)
         self._require_room(task)
-        job = Calibrate(
-            task, self._own_kernel(task, task.initial, task.initial_source), self._reference(task), values
+        baseline = self._own_kernel(task, task.initial, task.initial_source)
+        probes = (
+            self.compile_source(ceilings.SOURCE.read_text()).artifact if self.device.kind == "gpu" else None
         )
+        job = Calibrate(task, baseline, self._reference(task), probes, values)
         return Lock(
             task_name=task.name,
             task_hash=stored.hash,

@@ -19,7 +19,8 @@ from harness.value_sets import RANKED
 if TYPE_CHECKING:
     from harness.dtypes import Array
 
-Side = Literal["baseline", "leader", "reference", "candidate"]
+Side = Literal["baseline", "leader", "reference", "vendor", "candidate"] | int
+"""A number is one of a sweep's variants, whose time is the candidate's."""
 
 
 class Failed(Exception):
@@ -76,7 +77,7 @@ class Runner:
         sides = iter(side for side, _ in trials)
 
         def meter(run: Run) -> bool:
-            if next(sides) == "candidate":
+            if (side := next(sides)) == "candidate" or isinstance(side, int):
                 self.busy_s += run.busy_s
             return self.is_spent
 

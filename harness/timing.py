@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from harness import stats
 from harness.artifact import Artifact
 from harness.buffers import ValueSet
-from harness.device import Counters, Placement, Trial
+from harness.device import Counters, Placement, Program, Trial, VendorCall
 from harness.frozen import Frozen
 from harness.outcome import CaseTime, Measurement
 from harness.runner import Runner, Side
 from harness.task import Case
+from harness.task.vendor import Vendor
 
 GPU_MARGIN = 1.01
 MODEL_MARGIN = 1.3
@@ -65,10 +66,17 @@ class Samples:
 
 
 def sample(
-    runner: Runner, case: Case, sides: Mapping[Side, Artifact], sets: Sequence[ValueSet], schedule: Schedule
+    runner: Runner,
+    case: Case,
+    sides: Mapping[Side, Artifact | Vendor],
+    sets: Sequence[ValueSet],
+    schedule: Schedule,
 ) -> dict[Side, Samples]:
     """Every launch is checked: a failure raises `Failed`."""
-    programs = {side: runner.program(artifact, case, side) for side, artifact in sides.items()}
+    programs: dict[Side, Program | VendorCall] = {
+        side: VendorCall(what, case.scalars) if isinstance(what, Vendor) else runner.program(what, case, side)
+        for side, what in sides.items()
+    }
     # A kernel's first launch may make the driver grow its local memory, which is not the kernel's time.
     trials = (
         [] if runner.is_exact else [(side, Trial(program, sets[0])) for side, program in programs.items()]

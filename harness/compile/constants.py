@@ -62,6 +62,10 @@ class Constants:
         """The text's tokens, with each constant replaced as the compiler would replace it."""
         return self._expand(text, ())
 
+    def plain_lines(self) -> dict[str, int]:
+        """The line of each constant that is defined once and unconditionally."""
+        return {name: each.line for name, each in self._definitions.items() if not each.flaw}
+
     def _expand(self, text: str, active: tuple[str, ...]) -> list[str]:
         tokens: list[str] = []
         for token in TOKEN.findall(text[: MAX_CHARACTERS + 1]):

@@ -27,6 +27,9 @@ _UNLOCATED = re.compile(
     r"(?:ptxas |nvrtc: )?(?:application ptx input, line (?P<line>[0-9]{1,9}); )?"
     r"(?P<kind>[Ee]rror|fatal|[Ww]arning)\s*: (?P<message>.*)"
 )
+_PERFORMANCE_LOSS = re.compile(
+    r"ptxas info\s*: .*?(Potential Performance Loss: .*?)(?: in (?:the )?function '.*)?$"
+)
 _HOST_FUNCTION = re.compile(r"considered a host function|explicitly marked as a __host__ function")
 _MISSING = r'(?:cannot|could not) open source file "'
 
@@ -139,6 +142,8 @@ def _parse(log: str, kernels: Mapping[str, int], ptx: str) -> Iterator[Finding]:
                 if not re.match(_MISSING, finding.message):
                     finding.message += f" (in {match['file'].rpartition('/')[2]}, line {line})"
             yield finding
+        elif match := _PERFORMANCE_LOSS.match(head):
+            yield Finding("warning", match[1])
         elif (match := _UNLOCATED.match(head)) and "aborted due to errors" not in head:
             finding = Finding("warning" if match["kind"].lower() == "warning" else "error", match["message"])
             if match["line"] and (located_in_ptx := located_in_ptx + 1) <= MAX_DIAGNOSTICS:

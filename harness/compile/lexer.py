@@ -42,6 +42,13 @@ def scan(source: str) -> Scan:
     return Scan("".join(pieces) + source[position:], comments)
 
 
+def blanked(source: str) -> str:
+    """Character for character the source, with spaces for its comments."""
+    return _NOT_CODE.sub(
+        lambda match: re.sub(r"[^\n]", " ", match[0]) if match["comment"] else match[0], source
+    )
+
+
 def logical_lines(code: str) -> list[tuple[int, str]]:
     """Each line's number and text, with those that end in a backslash joined to the next."""
     lines: list[tuple[int, str]] = []

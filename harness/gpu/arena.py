@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -16,7 +16,6 @@ from harness.gpu.driver import Gpu
 from harness.gpu.memory import Access, Region, download
 from harness.gpu.support import Chore, Operation, Support, Tally, format_of
 from harness.gpu.vault import Deposit
-from harness.plan import Plan
 
 if TYPE_CHECKING:
     from harness.dtypes import Array
@@ -64,12 +63,12 @@ class Arena:
     def nbytes(self) -> int:
         return sum(slot.region.size for slot in self._slots())
 
-    def allocate(self, plan: Plan) -> dict[str, Slot]:
-        """The slots that this plan can name, allocated on first use."""
+    def allocate(self, workspaces: Mapping[str, int]) -> dict[str, Slot]:
+        """The buffers' slots and these workspaces', allocated on first use."""
         for buffer in self._workload.buffers[len(self._buffers) :]:
             self._buffers.append(self._place(buffer))
         slots = {slot.buffer.name: slot for slot in self._buffers}
-        for name, nbytes in plan.workspaces.items():
+        for name, nbytes in workspaces.items():
             if (name, nbytes) not in self._workspaces:
                 scratch = Buffer(name=name, dtype="uint8", shape=(nbytes,), direction="output")
                 self._workspaces[name, nbytes] = self._place(scratch)

@@ -4,12 +4,13 @@ import contextlib
 import dataclasses
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from harness.artifact import Artifact
 from harness.device import Placement, Program, Pulse, Run, SanitizerReport, Trial, Workload
 from harness.errors import MachineError
 from harness.failure import Failure
-from harness.gpu import sanitizer
+from harness.gpu import nsight, sanitizer
 from harness.gpu.arena import Arena, Slot
 from harness.gpu.driver import CudaError, Gpu, call, cu
 from harness.gpu.exclusive import GpuLock
@@ -20,7 +21,11 @@ from harness.gpu.stream import Module, Stream
 from harness.gpu.support import Support
 from harness.gpu.timers import best_stopwatch
 from harness.gpu.vault import Vault
+from harness.gpu.vendor import VendorRun
+from harness.hardware_counters import Counted
 from harness.plan import Launch, Zero
+
+Step = Callable[[], None]
 
 _VAULT_SHARE = 0.3
 """Of the GPU's memory. Small enough to leave room for a case's buffers and for an audit's own worker."""
@@ -87,21 +92,34 @@ class GpuDevice:
             self._pulse(sanitizer.TIME_LIMIT_S + 60)
             return sanitizer.sanitize(self._gpu.ordinal, work)
 
+    def count(self, workload: Workload, trial: Trial, report: Path | None) -> Counted:
+        with self._lock.held():
+            self._pulse(nsight.TIME_LIMIT_S + 120)
+            return nsight.count(self._gpu.ordinal, workload, trial, report)
+
     def _attempt(self, workload: Workload, trial: Trial, capture: PrintCapture) -> Run:
         if trial.move_to or not self._arenas:
             self._move(workload, trial.move_to or "random")
-        arena = self._arenas[-1]
+        arena, program = self._arenas[-1], trial.program
+        workspaces = program.plan.workspaces if isinstance(program, Program) else {}
         try:
-            slots = arena.allocate(trial.program.plan)
+            slots = arena.allocate(workspaces)
             deposit = self._vault.open(trial.values)
         except CudaError as error:
-            return Run(0.0, _out_of_memory(error, trial.program))
+            return Run(0.0, _out_of_memory(error, sum(workspaces.values())))
         arena.lay_out(trial.values, deposit)
         self._vault.close()
 
-        started = time.perf_counter()
+        started, foreign = time.perf_counter(), None
         try:
-            self._queue(workload, trial, slots)
+            if isinstance(program, Program):
+                steps = self._bind(program, slots, trial.keep_globals)
+            else:
+                stream = int(self._stream.handle)
+                foreign = VendorRun(program.vendor, program.scalars, slots, self._gpu.ordinal, stream)
+                steps = [foreign.queue]
+                self._stopwatch.expect_foreign()
+            self._queue(workload, steps, slots, trial.timed)
             finished = self._stream.finishes_within(workload.timeout_s)
         except CudaError as error:
             self.lost = True  # Most faults end the context, and after the rest a new worker does no harm.
@@ -118,22 +136,29 @@ class GpuDevice:
             )
             return Run(busy_s, Failure(status="timeout", message=message))
 
+        if foreign:
+            call(cu.cuCtxSynchronize())
+            self._stopwatch.settle_foreign(trial.timed)
+            foreign.deliver()
+            self._stopwatch.settle_foreign(False)
         failure = arena.inspect(trial.values, self._vault.open(trial.values))
         outputs = arena.outputs() if trial.keep_outputs and not failure else {}
         return Run(busy_s, failure, printed=capture.take(), outputs=outputs)
 
-    def _queue(self, workload: Workload, trial: Trial, slots: dict[str, Slot]) -> None:
-        artifact, plan = trial.program.artifact, trial.program.plan
-        if self._module is None or not trial.keep_globals:
+    def _bind(self, program: Program, slots: dict[str, Slot], keep_globals: bool) -> list[Step]:
+        artifact, plan = program.artifact, program.plan
+        if self._module is None or not keep_globals:
             self._unload()
             self._module = Module(artifact.cubin)
         addresses = {name: slot.address for name, slot in slots.items()}
-        steps = [
+        return [
             self._support.bind_zero(addresses[step.name], slots[step.name].buffer.nbytes)
             if isinstance(step, Zero)
             else self._stream.bind_launch(self._module, artifact, step, addresses)
             for step in plan.steps
         ]
+
+    def _queue(self, workload: Workload, steps: list[Step], slots: dict[str, Slot], timed: bool) -> None:
         # Pages that were just remapped translate slowly, which would cost the first side of a pair 0.4 µs.
         for slot in slots.values():
             self._support.bind_read(slot.region.address, slot.region.size)()
@@ -142,9 +167,9 @@ class GpuDevice:
         if workload.cache == "warm":
             for buffer in workload.buffers:
                 if buffer.is_read:
-                    self._support.bind_read(addresses[buffer.name], buffer.nbytes)()
+                    self._support.bind_read(slots[buffer.name].address, buffer.nbytes)()
         with contextlib.ExitStack() as timing:
-            if trial.timed:
+            if timed:
                 timing.enter_context(self._support.holding_stream())
                 timing.enter_context(self._stopwatch.span())
             for step in steps:
@@ -169,11 +194,10 @@ class GpuDevice:
             self._arenas.pop().free()
 
 
-def _out_of_memory(error: CudaError, program: Program) -> Failure:
+def _out_of_memory(error: CudaError, wanted: int) -> Failure:
     """Blames the kernel only if its workspaces could be the cause."""
     if error.name != "CUDA_ERROR_OUT_OF_MEMORY":
         raise error
-    wanted = sum(program.plan.workspaces.values())
     if wanted < 1 << 28:
         raise MachineError("The GPU ran out of memory. Stop other programs on it, or use smaller cases.")
     message = f"The workspaces ({wanted:,} bytes) do not fit beside the buffers. Make them smaller."

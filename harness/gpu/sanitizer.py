@@ -1,23 +1,17 @@
 """Runs compute-sanitizer's four tools side by side, and reads their findings."""
 
 import json
-import os
-import pickle
 import re
-import shutil
 import signal
 import subprocess
 import tempfile
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
-
 from harness.artifact import SOURCE_NAME
-from harness.buffers import ValueSet
 from harness.device import SANITIZER_TOOLS, Finding, SanitizerReport, Trial, Workload
-from harness.workers.process import kill_tree, python_command, python_environment
+from harness.gpu.toolkit import find_tool, wait_for_all, watched_command
+from harness.workers.process import python_environment
 
 TIME_LIMIT_S = 120
 _KEPT_FINDINGS = 5
@@ -25,9 +19,7 @@ _PREFIX = "========="
 
 
 def find_sanitizer() -> str | None:
-    homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
-    folders = [os.environ.get("PATH", ""), *(f"{home}/bin" for home in homes if home)]
-    return shutil.which("compute-sanitizer", path=os.pathsep.join(folders))
+    return find_tool("compute-sanitizer")
 
 
 def sanitize(ordinal: int, work: Sequence[tuple[Workload, Trial]]) -> list[SanitizerReport]:
@@ -37,16 +29,9 @@ def sanitize(ordinal: int, work: Sequence[tuple[Workload, Trial]]) -> list[Sanit
         return []
     with tempfile.TemporaryDirectory(prefix="kernel-mcp-") as name:
         folder = Path(name)
-        runs = [(workload.buffers, trial.program, _inputs_of(trial.values)) for workload, trial in work]
-        (folder / "work").write_bytes(pickle.dumps((ordinal, runs)))
-        processes = {tool: _start(sanitizer, tool, folder) for tool in SANITIZER_TOOLS}
-        deadline = time.monotonic() + TIME_LIMIT_S
-        for process in processes.values():
-            try:
-                process.wait(max(0.0, deadline - time.monotonic()))
-            except subprocess.TimeoutExpired:
-                kill_tree(process.pid)
-                process.wait()
+        watched = watched_command(folder, ordinal, work)
+        processes = {tool: _start(sanitizer, tool, watched, folder) for tool in SANITIZER_TOOLS}
+        wait_for_all(processes.values(), TIME_LIMIT_S)
         return [_report(tool, folder, process.returncode) for tool, process in processes.items()]
 
 
@@ -78,18 +63,14 @@ def read_findings(log: str, names: Mapping[str, str]) -> tuple[Finding, ...]:
     return tuple(findings.values())[:_KEPT_FINDINGS]
 
 
-def _inputs_of(values: ValueSet) -> ValueSet:
-    return ValueSet(values.key, {name: np.array(array) for name, array in values.inputs.items()}, {})
-
-
-def _start(sanitizer: str, tool: str, folder: Path) -> subprocess.Popen[bytes]:
+def _start(sanitizer: str, tool: str, watched: list[str], folder: Path) -> subprocess.Popen[bytes]:
     options = ["--tool", tool, "--log-file", str(folder / f"{tool}.log"), "--error-exitcode", "99"]
     options += ["--print-limit", "40", "--show-backtrace", "device", "--report-api-errors", "no"]
-    watched = [*python_command("harness.gpu.plain"), str(folder / "work"), str(folder / f"{tool}.json")]
+    if tool == "memcheck":  # Else an overrun that lands in the next allocation goes unseen.
+        options += ["--padding", "4096"]
+    command = [sanitizer, *options, *watched, str(folder / f"{tool}.json")]
     quiet = subprocess.DEVNULL
-    return subprocess.Popen(
-        [sanitizer, *options, *watched], stdin=quiet, stdout=quiet, stderr=quiet, env=python_environment()
-    )
+    return subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet, env=python_environment())
 
 
 def _report(tool: str, folder: Path, exit_code: int) -> SanitizerReport:

@@ -2,14 +2,17 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 from harness.device import Timer
-from harness.errors import MachineError
-from harness.gpu.cupti import KernelTrace
+from harness.errors import MachineError, TaskError
+from harness.gpu.cupti import KernelTrace, Record
 from harness.gpu.driver import call, cu
 from harness.gpu.stream import Stream
+
+_QUEUED_GAP_NS = 1500
+"""About the pause between two kernels that were both already queued. Any more is the host's doing."""
 
 
 class Stopwatch(Protocol):
@@ -18,6 +21,12 @@ class Stopwatch(Protocol):
 
     def span(self) -> contextlib.AbstractContextManager[None]:
         """Times what is queued inside."""
+
+    def expect_foreign(self) -> None:
+        """A library is about to queue work that the stream does not count."""
+
+    def settle_foreign(self, timed: bool) -> None:
+        """That work has ended, and nothing was queued after it. If `timed`, it was the last span."""
 
     def collect(self) -> list[float]:
         """Nanoseconds for each span completed since the last call. The stream must be idle."""
@@ -33,6 +42,8 @@ class CuptiStopwatch:
         self._trace, self._stream = KernelTrace(), stream
         self._spans: list[tuple[int, int]] = []
         self._collected = stream.launched
+        self._durations: list[float] = []
+        self._sees_copies = False
 
     @contextlib.contextmanager
     def span(self) -> Iterator[None]:
@@ -40,17 +51,51 @@ class CuptiStopwatch:
         yield
         self._spans.append((first, self._stream.launched - self._collected))
 
+    def expect_foreign(self) -> None:
+        if not self._sees_copies:
+            self._trace.include_copies()
+            self._sees_copies = True
+
+    def settle_foreign(self, timed: bool) -> None:
+        if timed:
+            self._spans.pop()
+        foreign = self._settle(allow_foreign=True)
+        if timed:
+            self._durations.append(busy_span_ns(foreign))
+
     def collect(self) -> list[float]:
+        self._settle(allow_foreign=False)
+        durations, self._durations = self._durations, []
+        return durations
+
+    def _settle(self, allow_foreign: bool) -> list[Record]:
+        """Works out the spans so far, and returns the records that follow the stream's own."""
         # A record is known by its place in the stream, never by its name, which a candidate chooses.
-        records, spans = sorted(self._trace.drain()), self._spans
+        records, spans = self._trace.drain(), self._spans
         launched = self._stream.launched - self._collected
         self._spans, self._collected = [], self._stream.launched
-        if len(records) != launched or not all(0 < start < end for start, end in records):
+        kernels = [record for record in records if record.is_kernel]
+        own = kernels[:launched] if allow_foreign else kernels
+        if len(own) != launched or not all(0 < record.start_ns < record.end_ns for record in own):
             raise MachineError(
-                f"CUPTI returned {len(records)} records for {launched} launches, or records without times. "
+                f"CUPTI returned {len(own)} records for {launched} launches, or records without times. "
                 "Stop other profilers, or set KERNEL_MCP_TIMER=events."
             )
-        return [max(end for _, end in records[first:last]) - records[first][0] for first, last in spans]
+        self._durations += [
+            max(record.end_ns for record in own[first:last]) - own[first].start_ns for first, last in spans
+        ]
+        return [record for record in records if not own or record > own[-1]]
+
+
+def busy_span_ns(records: Sequence[Record]) -> float:
+    """First start to last end, less the host's gaps: a library may wait for the GPU in the middle of a call."""
+    if not records:
+        raise TaskError("The vendor call did no work on the GPU.")
+    total, reached = 0, records[0].start_ns
+    for start, end, _ in records:
+        total += max(0, end - reached) - max(0, start - reached - _QUEUED_GAP_NS)
+        reached = max(reached, end)
+    return total
 
 
 class EventStopwatch:
@@ -72,6 +117,12 @@ class EventStopwatch:
             yield
         finally:
             cu.cuEventRecord(end, self._stream.handle)
+
+    def expect_foreign(self) -> None:
+        """Events bracket a library's work like any other, its host gaps included."""
+
+    def settle_foreign(self, timed: bool) -> None:
+        """See `expect_foreign`."""
 
     def collect(self) -> list[float]:
         spans, self._spans = self._spans, []

@@ -62,7 +62,7 @@ class SimDevice:
         return {}
 
     def _cached(self, workload: Workload, trial: Trial) -> Run:
-        program = trial.program
+        program = trial.compiled
         key = (program.artifact.key, repr(program.plan), trial.values.key, workload.buffers, workload.cache)
         if key in self._timed_runs:
             self._variables_of = ""
@@ -73,7 +73,7 @@ class SimDevice:
         return run
 
     def _run(self, workload: Workload, trial: Trial) -> Run:
-        started, artifact = time.perf_counter(), trial.program.artifact
+        started, artifact = time.perf_counter(), trial.compiled.artifact
         if not trial.keep_globals or self._variables_of != artifact.key:
             self._variables, self._variables_of = {}, artifact.key
         execution, failure = None, None
@@ -89,7 +89,7 @@ class SimDevice:
                     self._is_lenient,
                 )
                 poison = self._fill(execution, workload, trial)
-                for step in trial.program.plan.steps:
+                for step in trial.compiled.plan.steps:
                     if isinstance(step, Launch):
                         execution.launch(artifact.kernels[step.kernel], step)
                     else:
@@ -117,7 +117,7 @@ class SimDevice:
 
     def _fill(self, execution: Execution, workload: Workload, trial: Trial) -> dict[str, Array]:
         """Makes the buffers and workspaces, and returns what the pure outputs hold."""
-        workspaces, poison = trial.program.plan.workspaces, {}
+        workspaces, poison = trial.compiled.plan.workspaces, {}
         total = sum(buffer.nbytes + buffer.padding for buffer in workload.buffers) + sum(workspaces.values())
         if total > MEMORY_BYTES:
             raise Unsupported(

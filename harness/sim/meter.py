@@ -53,6 +53,7 @@ class Meter:
             return
         tally, count = self.tally, group.warps.size
         tally.instructions += cost.instructions * count
+        tally.thread_instructions += cost.instructions * group.count
         tally.issue_slots += cost.slots * count
         tally.l1_cycles += cost.shuffles * count
         group.executed += cost.instructions
@@ -139,6 +140,7 @@ class Meter:
         sectors = sectors + (start >> 5)
         tally.global_requests += group.warps.size
         tally.global_sectors += sectors.size
+        tally.fewest_sectors += min(sectors.size, max(group.warps.size, group.count * size // 32))
         tally.l1_cycles += lines
         if instruction.op in ("atom", "red"):
             self._contention(group, instruction, region, at.relative + start, size)

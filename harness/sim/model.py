@@ -44,11 +44,13 @@ class Tally:
     warps_per_block: int = 1
     blocks_per_sm: int = 1
     instructions: int = 0
+    thread_instructions: int = 0
     issue_slots: float = 0.0
     branches: int = 0
     divergent_branches: int = 0
     global_requests: int = 0
     global_sectors: int = 0
+    fewest_sectors: int = 0
     shared_requests: int = 0
     bank_conflicts: int = 0
     atomics: int = 0
@@ -104,8 +106,10 @@ def estimate(tallies: Sequence[Tally]) -> tuple[float, Counters]:
 
     return duration, Counters(
         warp_instructions=total("instructions"),
+        thread_instructions=total("thread_instructions"),
         global_requests=total("global_requests"),
         global_sectors=total("global_sectors"),
+        fewest_global_sectors=total("fewest_sectors"),
         shared_requests=total("shared_requests"),
         shared_wavefronts=total("shared_requests") + total("bank_conflicts"),
         branches=total("branches"),

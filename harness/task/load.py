@@ -14,6 +14,7 @@ from harness.task.model import Task
 from harness.task.python_source import parse_python, top_level_names
 from harness.task.signature import Signature, parse_signature
 from harness.task.table import Table, located, show
+from harness.task.vendor import read_vendor
 
 TASK_FILE = "task.toml"
 SCHEMA_VERSION = 1
@@ -21,6 +22,7 @@ MAX_CASES = 64
 
 _OPTIONS = (
     "schema_version",
+    "vendor",
     "flops",
     "include_dirs",
     "cache",
@@ -90,6 +92,9 @@ def _read_task(folder: Path, table: Table) -> Task:
         reference_source = None if is_python else _kernel_source(reference)
     with located("initial"):
         initial_source = _kernel_source(initial)
+    vendor_file = _source_file(folder, table, "vendor", (".py",)) if "vendor" in table else None
+    with located("vendor"):
+        vendor = read_vendor(vendor_file) if vendor_file else None
 
     declared = read_buffers(table.table("buffers"), signature)
     if not any(each.buffer.is_written for each in declared.values()):
@@ -118,6 +123,7 @@ def _read_task(folder: Path, table: Table) -> Task:
         has_generate=has_generate,
         initial=initial,
         initial_source=initial_source,
+        vendor=vendor,
         cases=cases,
         shapes={name: each.shape for name, each in declared.items()},
         cache=table.choice("cache", _CACHES),
@@ -136,11 +142,6 @@ def _check_keys(table: Table) -> None:
         raise table.error(
             "schema_version",
             f"is {show(version)}, and this release reads only {SCHEMA_VERSION}. Correct it, or upgrade.",
-        )
-    if "vendor" in table:
-        raise table.error(
-            "vendor",
-            "vendor baselines are not supported. Remove this key and name a starting kernel in `initial`.",
         )
     table.allow_only(TASK_KEYS)
     # TOML gives a key to the heading above it, which catches out anyone who adds a line at the end.

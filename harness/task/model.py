@@ -10,6 +10,7 @@ from harness.buffers import Buffer
 from harness.errors import TaskError
 from harness.frozen import Frozen
 from harness.task.values import Values
+from harness.task.vendor import Vendor
 
 Purpose = Literal["correctness", "performance", "holdout"]
 
@@ -62,6 +63,7 @@ class Task(Frozen):
     has_generate: bool
     initial: Path
     initial_source: str
+    vendor: Vendor | None
     cases: tuple[Case, ...]
     """Holdouts included. Whatever reaches an agent comes from `visible_cases`."""
     shapes: dict[str, tuple[str, ...]]

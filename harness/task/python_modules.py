@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import builtins
+import inspect
 import sys
+import traceback
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from types import ModuleType
 
+from harness.errors import TaskError
 from harness.task.python_source import parse_python
 
 
@@ -53,3 +57,27 @@ class PrivateModules:
         if level <= 1 and name.isidentifier() and sibling.is_file():
             return self.load(sibling)
         return builtins.__import__(name, globals, locals, fromlist, level)
+
+
+@contextmanager
+def blaming(path: Path, when: str) -> Iterator[None]:
+    """Turns whatever the operator's code raises into a TaskError that names their own line."""
+    try:
+        with redirect_stdout(sys.stderr):  # Standard output may be carrying the protocol.
+            yield
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        theirs = [frame for frame in frames if Path(frame.filename).parent == path.parent]
+        place = f"{theirs[-1].filename}, line {theirs[-1].lineno}" if theirs else str(path)
+        cause = str(error) if isinstance(error, TaskError) else f"{type(error).__name__}: {error}"
+        raise TaskError(f"{place}, {when}: {cause[:1000]}") from error
+
+
+def accepted_arguments(
+    function: Callable[..., object], arguments: Mapping[str, object]
+) -> Mapping[str, object]:
+    """Leaves out what the function does not ask for, so `def reference(a, b)` need not list the sizes."""
+    parameters = inspect.signature(function).parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return arguments
+    return {name: value for name, value in arguments.items() if name in parameters}

@@ -2,13 +2,8 @@
 
 from __future__ import annotations
 
-import inspect
-import sys
-import traceback
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,7 +12,7 @@ from harness.errors import TaskError
 from harness.task.data import shape_fits
 from harness.task.model import Case, Task
 from harness.task.numbers import whole_range
-from harness.task.python_modules import PrivateModules
+from harness.task.python_modules import PrivateModules, accepted_arguments, blaming
 from harness.task.table import located, show, suggest
 
 if TYPE_CHECKING:
@@ -29,7 +24,7 @@ class PythonReference:
 
     def __init__(self, task: Task) -> None:
         self._path = task.reference
-        with self._guard("while loading"):
+        with blaming(self._path, "while loading"):
             self._module = PrivateModules(self._path.parent).load(self._path)
         if not callable(getattr(self._module, "reference", None)):
             raise TaskError(f"{self._path} has no `def reference(**inputs_and_scalars)`. Add it.")
@@ -69,9 +64,9 @@ class PythonReference:
     def _call(
         self, name: str, positional: tuple[object, ...], named: Mapping[str, object], allowed: Collection[str]
     ) -> dict[str, Array]:
-        with self._guard(f"in {name}()"):
+        with blaming(self._path, f"in {name}()"):
             function = getattr(self._module, name)
-            returned = function(*positional, **_accepted(function, named))
+            returned = function(*positional, **accepted_arguments(function, named))
             if isinstance(returned, Mapping):
                 returned = {key: np.asarray(value) for key, value in returned.items()}
         with located(f"{self._path}: {name}()"):
@@ -85,26 +80,6 @@ class PythonReference:
                         f"returned {show(key)}, which is not {kind}. {suggest(str(key), allowed)}"
                     )
         return returned
-
-    @contextmanager
-    def _guard(self, when: str) -> Iterator[None]:
-        try:
-            with redirect_stdout(sys.stderr):  # Standard output may be carrying the protocol.
-                yield
-        except (Exception, SystemExit) as error:
-            frames = traceback.extract_tb(error.__traceback__)
-            theirs = [frame for frame in frames if Path(frame.filename).parent == self._path.parent]
-            place = f"{theirs[-1].filename}, line {theirs[-1].lineno}" if theirs else str(self._path)
-            cause = str(error) if isinstance(error, TaskError) else f"{type(error).__name__}: {error}"
-            raise TaskError(f"{place}, {when}: {cause[:1000]}") from error
-
-
-def _accepted(function: Callable[..., Any], arguments: Mapping[str, object]) -> Mapping[str, object]:
-    """Leaves out what the function does not ask for, so `def reference(a, b)` need not list the sizes."""
-    parameters = inspect.signature(function).parameters
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-        return arguments
-    return {name: value for name, value in arguments.items() if name in parameters}
 
 
 def _conform(array: Array, buffer: Buffer, *, keep_float64: bool = False) -> Array:

@@ -104,7 +104,9 @@ def _repair(stored: StoredTask, copy: Path) -> None:
 def _used_files(task: Task) -> Iterator[Path]:
     yield from (task.folder / TASK_FILE, task.reference, task.initial, *task.data_files)
     if task.reference.suffix == ".py":
-        yield from _python_files(task)
+        yield from _python_files(task, task.reference.parent)
+    if task.vendor:
+        yield from _python_files(task, task.vendor.file.parent)
     for directory in task.include_dirs:
         for path in _walk(directory):
             # Copying a link's target in would let a candidate read it.
@@ -116,9 +118,8 @@ def _used_files(task: Task) -> Iterator[Path]:
             yield path
 
 
-def _python_files(task: Task) -> Iterator[Path]:
-    """The modules beside the reference, and any file there whose name one of them spells out."""
-    home = task.reference.parent
+def _python_files(task: Task, home: Path) -> Iterator[Path]:
+    """The modules in a folder, and any file there whose name one of them spells out."""
     for module in home.glob("*.py"):
         if module.name.startswith(".") or not module.is_file():
             continue

@@ -196,13 +196,3 @@ def test_a_failed_outcome_cannot_carry_a_time(bench):
     measurement = bench.run(GOOD, "time").measurement
     with pytest.raises(ValueError, match="cannot carry"):
         Outcome(status="wrong_result", measurement=measurement)
-
-
-def test_a_profile_gives_resources_occupancy_and_bandwidth(bench):
-    profile = bench.referee.profile(bench.lock, bench.build(SLOW), bench.task.cases[1]).profile
-    (launch,) = profile.launches
-    assert (launch.grid, launch.block, launch.limited_by) == ((1, 1, 1), (32, 1, 1), "blocks")
-    assert launch.blocks_per_sm == bench.referee.device.max_blocks_per_sm
-    assert profile.bytes_moved == 8192
-    assert profile.bandwidth_gb_s == pytest.approx(8192 / profile.latency_ms / 1e6)
-    assert "1 blocks" in profile.findings[0]

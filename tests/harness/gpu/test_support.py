@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -5,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from harness.compile.toolchain import find_toolchain
-from harness.gpu.cupti import CONCURRENT_KERNEL, RECORD
+from harness.gpu.cupti import CONCURRENT_KERNEL, MEMCPY, MEMSET, RECORD
 from harness.gpu.support import support_cubin
 
 
@@ -25,11 +26,12 @@ def test_kernel_records_are_laid_out_as_the_installed_cupti_header_says():
     header = next(
         file for folder in folders if (file := Path(folder, "cupti_activity.h")).exists()
     ).read_text()
-    versions = [number for number in range(10, 40) if f"}} CUpti_ActivityKernel{number};" in header]
-    assert versions
-    claims = [f"CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL == {CONCURRENT_KERNEL}"] + [
-        f"offsetof(CUpti_ActivityKernel{number}, {field}) == {offset}"
-        for number in versions
+    structs = re.findall(r"} (CUpti_Activity(?:Kernel|Memcpy|Memset)[0-9]+);", header)
+    assert {re.sub(r"[0-9]", "", name)[14:] for name in structs} == {"Kernel", "Memcpy", "Memset"}
+    kinds = {"CONCURRENT_KERNEL": CONCURRENT_KERNEL, "MEMCPY": MEMCPY, "MEMSET": MEMSET}
+    claims = [f"CUPTI_ACTIVITY_KIND_{name} == {number}" for name, number in kinds.items()] + [
+        f"offsetof({struct}, {field}) == {offset}"
+        for struct in structs
         for field, offset in (("kind", 0), ("start", RECORD.size - 16), ("end", RECORD.size - 8))
     ]
     source = "#include <stddef.h>\n#include <cupti_activity.h>\n"

@@ -76,7 +76,7 @@ BROKEN = [
     ('purpose = "holdout"', "", "cases[2].purpose: missing"),
     ('"performance"', '"correctness"', 'cases: none has purpose = "performance"'),
     (TOP, "", 'initial: missing. Add it, as in initial = "initial.cu"'),
-    (TOP, TOP + '\nvendor = "v.py"', "vendor: vendor baselines are not supported"),
+    (TOP, TOP + '\nvendor = "v.py"', "vendor: 'v.py' does not exist"),
     (TOP, TOP + "\nschema_version = 2\nnew_key = 1", "schema_version: is 2, and this release reads only 1"),
     (TOP, TOP + '\nassume = ["k % 2 == 1"]', "assume, for cases[1]: 'k % 2 == 1' is false"),
     (TOP, TOP + '\nassume = ["m < 65"]', "assume, for cases[2]: 'm < 65' is false"),

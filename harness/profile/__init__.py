@@ -1,0 +1,1 @@
+"""What limits a kernel, and what to try next. Nothing here ranks anything."""

@@ -1,0 +1,81 @@
+"""The most that this GPU was seen to do, and a kernel's place under that roof."""
+
+import re
+from pathlib import Path
+from typing import Literal
+
+from harness.artifact import Artifact
+from harness.buffers import ValueSet
+from harness.compile import plan_launches
+from harness.device import Device, Program, Trial, Workload
+from harness.frozen import Frozen
+from harness.task import Case
+
+SOURCE = Path(__file__).with_suffix(".cu")
+_STEPS = 2048
+_LAUNCHES = 5
+
+Unit = Literal["float32", "float64", "tensor cores"]
+
+
+class Ceilings(Frozen):
+    copy_gb_s: float
+    """Bytes read and written by a plain copy of five times the L2 cache."""
+    gflop_s: dict[Unit, float]
+    """The tensor cores' is for 16-bit floats."""
+
+
+class Roofline(Frozen):
+    bound_by: Literal["memory"] | Unit
+    """The roof that this case would meet first."""
+    share_of_roof: float
+    floor_ms: float
+    """The case's time at that roof."""
+    copy_gb_s: float
+    peak_gflop_s: float | None = None
+    flops_per_byte: float | None = None
+
+
+def measure_ceilings(device: Device, probes: Artifact) -> Ceilings | None:
+    """The median of a few cold launches of each probe, by the timer that kernels are measured with."""
+    info, nothing = device.info, ValueSet("nothing", {}, {})
+    copied = min(5 * info.l2_bytes, info.memory_bytes // 16) // 4096 * 4096
+    threads = 4 * info.sm_count * 256
+    chains = 2 * 16 * threads * _STEPS
+    rates = []
+    for probe, work in enumerate((2 * copied, chains, chains, 2 * 16 * 16 * 64 * threads // 32 * _STEPS)):
+        scalars = {"probe": probe, "steps": _STEPS, "bytes": 4096 if probe else copied}
+        trial = Trial(Program(probes, plan_launches(probes, scalars, (), info)), nothing, timed=True)
+        runs = device.run(Workload(()), [trial] * _LAUNCHES, lambda run: False)
+        if runs[-1].failure:
+            return None
+        rates.append(work / sorted(run.duration_ns or 0.0 for run in runs)[_LAUNCHES // 2])
+    return Ceilings(
+        copy_gb_s=rates[0], gflop_s={"float32": rates[1], "float64": rates[2], "tensor cores": rates[3]}
+    )
+
+
+def least_traffic(case: Case) -> int:
+    """Bytes, with each input read once and each output written once."""
+    return sum(buffer.nbytes * (buffer.is_read + buffer.is_written) for buffer in case.buffers)
+
+
+def uses_tensor_cores(artifact: Artifact) -> bool:
+    return re.search(r"\b(?:mma|wgmma|wmma|tcgen05)\.", artifact.ptx) is not None
+
+
+def roofline(ceilings: Ceilings, case: Case, artifact: Artifact, latency_ns: float) -> Roofline:
+    types = {buffer.dtype for buffer in case.buffers if buffer.is_read and buffer.element.is_float}
+    unit: Unit = "float64" if "float64" in types else "float32"
+    if uses_tensor_cores(artifact) or (types and not types & {"float32", "float64"}):
+        unit = "tensor cores"
+    memory_ns = least_traffic(case) / ceilings.copy_gb_s
+    compute_ns = (case.flops or 0) / ceilings.gflop_s[unit]
+    return Roofline(
+        bound_by=unit if compute_ns > memory_ns else "memory",
+        share_of_roof=max(memory_ns, compute_ns) / latency_ns,
+        floor_ms=max(memory_ns, compute_ns) / 1e6,
+        copy_gb_s=ceilings.copy_gb_s,
+        peak_gflop_s=ceilings.gflop_s[unit] if case.flops else None,
+        flops_per_byte=case.flops / least_traffic(case) if case.flops else None,
+    )

@@ -1,0 +1,1 @@
+"""Sweeps over a candidate's constants."""
