@@ -1,6 +1,7 @@
 """Keeps run folders and their heatmaps current, off every reply's path."""
 
 import contextlib
+import gc
 import importlib
 import logging
 import os
@@ -34,7 +35,9 @@ class _Draw:
     summary: Document
 
     def run(self, _: None) -> _Pictures:
-        return _Pictures(**draw_heatmap(self.history, self.summary))
+        pictures = _Pictures(**draw_heatmap(self.history, self.summary))
+        gc.collect()  # A figure is a cycle that holds its pixels, and the collector counts objects, not bytes.
+        return pictures
 
 
 def _open_studio(_: Pulse) -> None:
