@@ -16,6 +16,7 @@ from kernel_mcp.catalog import EXAMPLES
 
 KERNELS = Path(__file__).parent / "kernels"
 MATMUL = EXAMPLES / "matmul_f32"
+WITHOUT_NSIGHT = {"KERNEL_MCP_NCU": "off"}
 
 
 def arguments(description: str | None, device: str = "cuda:0") -> argparse.ArgumentParser:

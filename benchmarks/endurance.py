@@ -17,7 +17,7 @@ import psutil
 import pynvml
 from mcp import MCPError
 
-from benchmarks.common import arguments, print_table, server_process
+from benchmarks.common import WITHOUT_NSIGHT, arguments, print_table, server_process
 from budgets.holds import Holds
 from kernel_mcp.errors import Refusal
 from kernel_mcp.evidence.database import Results
@@ -96,7 +96,7 @@ class Ordeal:
         recorded = {dossier.candidates[r.candidate].source: (r.iteration, r.outcome.status) for r in rows}
         require(self.acknowledged.items() <= recorded.items(), "an acknowledged submission was lost")
         require(used <= 7, f"{used} submissions were charged")
-        require(used - dossier.in_flight.count("submissions") == len(rows), "charges and records differ")
+        require(used - dossier.in_flight["submissions"] == len(rows), "charges and records differ")
         require(all(d.problem in ("missing", "out of date") for d in differences), f"damage: {differences}")
         if self.acknowledged:
             history = json.loads((self.results / RUN / "history.json").read_text())
@@ -108,7 +108,7 @@ class Ordeal:
             )
         if self.is_over:
             require(not differences, f"the final evidence is not whole: {differences}")
-            require((len(rows), dossier.in_flight) == (7, []), "the session did not end with seven")
+            require(len(rows) == 7 and not dossier.in_flight, "the session did not end with seven")
             require(dossier.story.session.termination == "iteration_limit", "the audit was not completed")
 
     async def _play(self, agent: Agent) -> None:
@@ -263,7 +263,7 @@ async def leaks(device: str, folder: Path) -> None:
         f"{CALLS // 2} more, on one worker": (CALLS // 2, False),
     }
     rows, numbers, started = {}, itertools.count(), time.monotonic()
-    async with connect(TASK, "--results", folder, "--device", device) as agent:
+    async with connect(TASK, "--results", folder, "--device", device, environment=WITHOUT_NSIGHT) as agent:
         for stage, (calls, crash) in stages.items():
             for _ in range(calls // 100):
                 info = await one_session(agent, folder, numbers, crash=crash)

@@ -9,7 +9,16 @@ from pathlib import Path
 import anyio
 
 from benchmarks import peers
-from benchmarks.common import MATMUL, arguments, peak_megabytes, print_table, server_process, spread, timed
+from benchmarks.common import (
+    MATMUL,
+    WITHOUT_NSIGHT,
+    arguments,
+    peak_megabytes,
+    print_table,
+    server_process,
+    spread,
+    timed,
+)
 from harness.referee import Referee
 from kernel_mcp.cli.demo import recorded_attempts
 from kernel_mcp.server.client import connect
@@ -38,7 +47,9 @@ async def measure(device: str, results: Path) -> None:
         with timed(seconds["Python importing only the MCP SDK"]):
             subprocess.run([sys.executable, "-c", "import mcp.server"], check=True)
 
-    async with connect(*command, "--limit", "time=99", "--limit", "profile=99") as agent:
+    async with connect(
+        *command, "--limit", "time=99", "--limit", "profile=99", environment=WITHOUT_NSIGHT
+    ) as agent:
         with timed(seconds["first start_session, which locks the task"]):
             brief = await agent.call("start_session")
         session = brief["session"]

@@ -44,11 +44,13 @@ class Reservation:
     """Whoever does the work keeps the hold of this name until the reservation is settled."""
     name: str
     note: str = ""
+    amount: int = 1
 
 
 class Exhausted(Exception):
-    def __init__(self, name: str, usage: Usage) -> None:
-        super().__init__(f"The {name} budget is spent: {usage.used:g} of {usage.limit:g} used.")
+    def __init__(self, name: str, usage: Usage, wanted: int) -> None:
+        state = f"has {usage.remaining:g} left, and this needs {wanted:,}" if usage.remaining else "is spent"
+        super().__init__(f"The {name} budget {state}: {usage.used:g} of {usage.limit:g} used.")
         self.name, self.usage = name, usage
 
 
@@ -80,11 +82,11 @@ class Account:
 
     def reserve(self, reservation: Reservation) -> None:
         usage = self.usage()[reservation.name]
-        if usage.remaining < 1:
-            raise Exhausted(reservation.name, usage)
+        if usage.remaining < reservation.amount:
+            raise Exhausted(reservation.name, usage, reservation.amount)
         self._sql.execute(
-            "insert into charges values (?, ?, ?, 1, 'reserved', ?)",
-            [reservation.id, self._name, reservation.name, reservation.note],
+            "insert into charges values (?, ?, ?, ?, 'reserved', ?)",
+            [reservation.id, self._name, reservation.name, reservation.amount, reservation.note],
         )
 
     def settle(self, reservation: Reservation, *, refund: bool = False) -> None:
@@ -111,7 +113,7 @@ class Account:
         )
 
     def reservations(self) -> list[Reservation]:
-        query = "select id, name, note from charges where account = ? and state = 'reserved' order by rowid"
+        query = "select id, name, note, amount from charges where account = ? and state = 'reserved' order by rowid"
         return [Reservation(*row) for row in self._sql.execute(query, [self._name])]
 
     def orphans(self, holds: Holds) -> list[Reservation]:

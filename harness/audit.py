@@ -54,6 +54,13 @@ class Audit(Frozen):
             measurement=measurement,
         )
 
+    def beside(self, vendor: VendorTimes | None) -> "Audit":
+        """A wrong result counts against the leader wherever it was seen."""
+        if vendor and vendor.kernel_failed and self.passed:
+            detail = "It failed a check when run beside the vendor call."
+            return Audit.of([*self.checks, Check(name="measurement", result="failed", detail=detail)])
+        return self.model_copy(update={"vendor": vendor})
+
 
 class Drawn(Frozen):
     skipped: tuple[str, ...]

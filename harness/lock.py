@@ -59,6 +59,10 @@ class Lock(Frozen):
     def baseline_ms(self) -> float:
         return geometric_mean(self.calibration.baseline_ms.values())
 
+    def speedup_vs_vendor(self, speedup: float) -> float | None:
+        """Of a kernel with this speed-up. It and the vendor call were each paired with the baseline."""
+        return speedup * self.vendor.speedup.value if self.vendor and self.vendor.speedup else None
+
 
 @dataclass(frozen=True)
 class Calibrate:

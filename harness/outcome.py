@@ -1,10 +1,11 @@
 """What the referee found out about a candidate."""
 
+from collections.abc import Sequence
 from typing import Literal, Self
 
 from pydantic import model_validator
 
-from harness.artifact import Compiled
+from harness.artifact import Diagnostic
 from harness.device import Cache, Finding, Timer
 from harness.failure import Failure
 from harness.frozen import Frozen
@@ -84,10 +85,10 @@ class Outcome(Frozen):
         return cls(status=failure.status, message=message, line=failure.line, busy_s=busy_s)
 
     @classmethod
-    def of_failed_build(cls, compiled: Compiled) -> Self:
-        first = compiled.diagnostics[0] if compiled.diagnostics else None
-        message = f"It does not compile: {first.message if first else compiled.status}"
-        return cls(status=compiled.status, message=message, line=first.line if first else None)
+    def of_failed_build(cls, status: Status, diagnostics: Sequence[Diagnostic]) -> Self:
+        first = diagnostics[0] if diagnostics else None
+        message = f"It does not compile: {first.message if first else status}"
+        return cls(status=status, message=message, line=first.line if first else None)
 
     @model_validator(mode="after")
     def _failed_kernels_have_no_time(self) -> Self:

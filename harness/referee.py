@@ -151,12 +151,11 @@ class Referee:
         def audit(leader: Artifact) -> Audit:
             if not (lock.vendor and lock.vendor.speedup):
                 return judge(leader)
-            with ThreadPoolExecutor(
-                1
-            ) as background:  # Its library takes as long to load as the audit to run.
+            # The vendor's library takes as long to load as the audit to run.
+            with ThreadPoolExecutor(1) as background:
                 # Not on the audit's own values, which the leader must not have met.
                 vendor = background.submit(self._vendor, question, leader, question.values_folder / RANKED)
-                return judge(leader).model_copy(update={"vendor": vendor.result()})
+                return judge(leader).beside(vendor.result())
 
         def judge(leader: Artifact) -> Audit:
             # The baseline has just completed these cases, so a second death is the leader's doing.

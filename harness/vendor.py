@@ -31,6 +31,8 @@ class VendorTimes(Frozen):
     kernel_case_ms: dict[int, float] = {}  # noqa: RUF012
     speedup: stats.Ratio | None = None
     """Of the kernel that ran beside it, against the vendor call."""
+    kernel_failed: bool = False
+    """That kernel failed a check, which is no fault of the vendor call."""
 
     @property
     def latency_ms(self) -> float:
@@ -79,8 +81,10 @@ class _MeasureVendor:
                 for case in runner.task.performance_cases
             }
         except Failed as failed:
-            who = self.vendor.file.name if failed.side == "vendor" else "The kernel beside it"
-            raise TaskError(f"{who} failed a check. {failed}") from None
+            if failed.side == "vendor":
+                raise TaskError(f"{self.vendor.file.name} failed a check. {failed}") from None
+            reason = "The kernel beside it failed a check."
+            return VendorTimes(name=self.vendor.name, status="failed", reason=reason, kernel_failed=True)
         return VendorTimes(
             name=self.vendor.name,
             status="measured",

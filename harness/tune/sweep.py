@@ -98,7 +98,8 @@ class Sweeper:
                 if compiled.artifact:
                     self._screen(values, compiled.artifact)
                 else:
-                    self._tried.append(Tried(values=values, outcome=Outcome.of_failed_build(compiled)))
+                    failure = Outcome.of_failed_build(compiled.status, compiled.diagnostics)
+                    self._tried.append(Tried(values=values, outcome=failure))
                 if self._left_s < 0:
                     break
         self._final()

@@ -8,7 +8,7 @@ from harness.task import load_task
 from kernel_mcp.catalog import find_task
 from kernel_mcp.cli import output
 from kernel_mcp.cli.options import choose_device, device_option, json_option
-from kernel_mcp.evidence.documents import timer_fields
+from kernel_mcp.evidence.documents import timer_fields, vendor_fields
 
 
 @click.command("check")
@@ -34,6 +34,10 @@ def check(task: str, device: str, as_json: bool) -> None:
     found = lock.calibration
     if as_json:
         figures = found.model_dump(mode="json", include={"tolerance_used", "baseline_ms", "warnings"})
+        figures |= {
+            "vendor": vendor_fields(lock.vendor),
+            "vendor_ms": lock.vendor.case_ms if lock.vendor else {},
+        }
         output.print_json(
             {"ok": True, "task": loaded.name, "hash": lock.task_hash, **figures, **timer_fields(lock.device)}
         )
@@ -43,5 +47,6 @@ def check(task: str, device: str, as_json: bool) -> None:
     for index, milliseconds in found.baseline_ms.items():
         size = loaded.cases[index].size_summary
         output.say(f"Case {index} ({size}): {output.duration(milliseconds)}, timer: {lock.device.timer}")
+    output.say_vendor(vendor_fields(lock.vendor), lock.speedup_vs_vendor(1.0))
     for warning in found.warnings:
         output.say(f"Warning: {warning}")

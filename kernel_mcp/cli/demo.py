@@ -72,7 +72,9 @@ async def _play(results: Path, device: str, show: Callable[[Reply, str], None]) 
         brief = await agent.call("start_session")
         session = brief["session"]
         record |= {
-            name: brief[name] for name in ("session", "device", "timer", "notice", "cases") if name in brief
+            name: brief[name]
+            for name in ("session", "device", "timer", "notice", "cases", "vendor")
+            if name in brief
         }
         attempts = recorded_attempts(TASK)
         for attempt in attempts:
@@ -138,6 +140,7 @@ def _conclude(record: Reply) -> None:
         output.say(f"Winner after the audit: attempt {leader['iteration']}, {gain} the starting kernel.")
     else:
         output.say("No attempt passed the audit as faster than the starting kernel.")
+    output.say_vendor(record["vendor"], leader.get("speedup_vs_vendor"))
     output.say(
         f"Device: {record['device']['name']}, timer: {record['timer']}. {record.get('notice', '')}".strip()
     )

@@ -1,12 +1,13 @@
 """`kernel-mcp doctor`."""
 
+import importlib.util
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import click
 
 from harness.errors import MachineError
-from harness.gpu.sanitizer import find_sanitizer
+from harness.gpu.toolkit import find_tool
 from harness.referee import Referee
 from harness.select import SIMULATOR_NOTICE, resolve_device
 from harness.task import load_task
@@ -64,10 +65,7 @@ def _examine(referee: Referee, choice: str) -> Iterator[Finding]:
         yield Finding(
             "timer", "warning" if info.notes else "ok", " ".join(info.notes) or "CUPTI kernel records"
         )
-        missing = "Not found, so audits go without it. It comes with the CUDA toolkit: put it on PATH."
-        yield Finding(
-            "compute-sanitizer", "ok" if find_sanitizer() else "warning", find_sanitizer() or missing
-        )
+        yield from _optional_tools()
     if can_compile:
         task = load_task(EXAMPLES / "matmul_f32")
         compiled = referee.compile(task, task.initial_source)
@@ -75,3 +73,16 @@ def _examine(referee: Referee, choice: str) -> Iterator[Finding]:
             yield Finding("a test kernel", "ok", f"It compiles for {info.arch}.")
         else:
             yield Finding("a test kernel", "failed", compiled.log[:500])
+
+
+def _optional_tools() -> Iterator[Finding]:
+    for tool, loss in (("compute-sanitizer", "audits go without it"), ("ncu", "profiles have no counters")):
+        missing = f"Not found, so {loss}. It comes with the CUDA toolkit: put it on PATH."
+        yield Finding(tool, "ok", path) if (path := find_tool(tool)) else Finding(tool, "warning", missing)
+    if found := [name for name in ("torch", "cupy") if importlib.util.find_spec(name)]:
+        yield Finding("vendor calls", "ok", f"Installed: {', '.join(found)}.")
+    else:
+        missing = (
+            "None is timed, as neither torch nor cupy is installed. The examples need the extra `torch`."
+        )
+        yield Finding("vendor calls", "warning", missing)

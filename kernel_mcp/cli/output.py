@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import click
 from rich import box
@@ -24,6 +24,14 @@ def one_line(text: str) -> str:
 
 def say(text: str = "") -> None:
     click.echo(plain(text))
+
+
+def say_vendor(vendor: Mapping[str, str] | None, ratio: float | None) -> None:
+    """Nothing for a task that has no vendor call."""
+    if vendor and ratio:
+        say(f"That is {ratio:.2f}× the speed of the vendor call: {vendor['name']} ({vendor['library']}).")
+    elif vendor:
+        say(f"The vendor call ({vendor['name']}) was not timed. {vendor['reason']}")
 
 
 def print_json(document: object) -> None:

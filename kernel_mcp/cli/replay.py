@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from harness.outcome import Outcome
 from harness.referee import Referee
 from harness.replay import Replay, Replayed, Request
 from harness.task import load_task
@@ -11,8 +12,6 @@ from kernel_mcp.cli import output
 from kernel_mcp.cli.options import choose_device, device_option, json_option
 from kernel_mcp.cli.try_ import read_kernel
 from kernel_mcp.evidence.documents import Document, timer_fields
-from kernel_mcp.evidence.records import Build
-from kernel_mcp.session.replies import outcome_of_failed_build
 
 
 @click.command("replay")
@@ -47,7 +46,7 @@ def _replay(referee: Referee, request: Request, folder: Path) -> Document:
     include_dirs = load_task(folder / request.task).include_dirs if request.task else ()
     compiled = referee.compile_source(read_kernel(folder / request.source), include_dirs)
     if compiled.artifact is None:
-        outcome = outcome_of_failed_build(Build.of(compiled))
+        outcome = Outcome.of_failed_build(compiled.status, compiled.diagnostics)
         return {"status": outcome.status, "error": outcome.message, "latency_ms": None}
     replayed = referee.devices.call(Replay(request, folder, compiled.artifact), Replayed)
     failure = replayed.failure

@@ -101,6 +101,7 @@ def show_run(summary: Document) -> None:
         output.console().print(output.table(["#", "Audit", "Result", "Detail"], rows))
     gain = output.speedup(summary["speedup_vs_baseline"], summary["speedup_low"], summary["speedup_high"])
     output.say(f"Best: iteration {summary['best_iteration']}, {gain}; timer: {summary['timer']}")
+    output.say_vendor(summary["vendor"], summary["speedup_vs_vendor"])
     for remark in (summary.get("notice"), *summary["warnings"]):
         if remark:
             output.say(remark)

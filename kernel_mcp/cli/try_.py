@@ -7,6 +7,7 @@ import click
 from harness.audit import Audit
 from harness.compile import clean_source
 from harness.errors import HarnessError, SourceError
+from harness.lock import Lock
 from harness.outcome import Outcome
 from harness.referee import Referee
 from harness.task import Task, load_task
@@ -14,7 +15,7 @@ from harness.task.files import read_text
 from kernel_mcp.catalog import find_task
 from kernel_mcp.cli import output
 from kernel_mcp.cli.options import choose_device, device_option, json_option
-from kernel_mcp.evidence.documents import Document, timer_fields
+from kernel_mcp.evidence.documents import Document, timer_fields, vendor_fields
 from kernel_mcp.evidence.records import Build
 from kernel_mcp.session import replies
 
@@ -29,12 +30,12 @@ def try_(task: str, file: Path, with_audit: bool, device: str, as_json: bool) ->
     """Compile, check and time one file, outside any budget."""
     loaded = load_task(find_task(task))
     source = read_kernel(file)
-    audit = None
+    audit = lock = None
     with Referee.temporary(choose_device(device)) as referee:
         compiled = referee.compile(loaded, source)
         build = Build.of(compiled)
         if compiled.artifact is None:
-            outcome = replies.outcome_of_failed_build(build)
+            outcome = Outcome.of_failed_build(build.status, build.diagnostics)
         else:
             lock = referee.lock(loaded.folder)
             outcome = referee.evaluate(lock, compiled.artifact, "time")
@@ -44,12 +45,12 @@ def try_(task: str, file: Path, with_audit: bool, device: str, as_json: bool) ->
         timer = timer_fields(referee.device)
     if as_json:
         report: Document = {"status": outcome.status, **replies.build_fields(build)}
-        report |= replies.outcome_fields(outcome, loaded) | timer
+        report |= replies.outcome_fields(outcome, loaded, lock) | timer
         output.print_json(
             report | ({"audit": [check.model_dump() for check in audit.checks]} if audit else {})
         )
     else:
-        _report(file, loaded, build, outcome, audit)
+        _report(file, loaded, lock, build, outcome, audit)
     raise SystemExit(0 if outcome.status == "ok" and (audit is None or audit.passed) else 1)
 
 
@@ -60,7 +61,9 @@ def read_kernel(file: Path) -> str:
         raise SourceError(f"{file}: {error}") from error
 
 
-def _report(file: Path, task: Task, build: Build, outcome: Outcome, audit: Audit | None) -> None:
+def _report(
+    file: Path, task: Task, lock: Lock | None, build: Build, outcome: Outcome, audit: Audit | None
+) -> None:
     for diagnostic in build.diagnostics:
         output.say(f"{file}:{diagnostic.line or 1}: {diagnostic.severity}: {diagnostic.message}")
     if outcome.printed:
@@ -81,6 +84,8 @@ def _report(file: Path, task: Task, build: Build, outcome: Outcome, audit: Audit
     output.console().print(output.table(["Case", file.name, "Baseline", "Speed-up"], rows))
     gain = output.speedup(**measurement.speedup.model_dump())
     output.say(f"ok, {measurement.verdict}: {gain}; timer: {measurement.timer}, cache: {measurement.cache}")
+    if lock and lock.vendor:
+        output.say_vendor(vendor_fields(lock.vendor), lock.speedup_vs_vendor(measurement.speedup.value))
     if audit:
         rows = [[check.name, check.result, check.detail] for check in audit.checks]
         output.console().print(output.table(["Audit", "Result", "Detail"], rows))

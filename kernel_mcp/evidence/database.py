@@ -40,6 +40,9 @@ _MIGRATIONS = ledger.MIGRATIONS | {
         " summary text not null, hypothesis text not null, submitted_at real not null, outcome text not null,"
         " audit text, primary key (session, iteration), unique (session, candidate),"
         " foreign key (session, candidate) references candidates)",
+        "create table profiles (session text not null, number integer not null, candidate integer not null,"
+        " profile text not null, report text, primary key (session, number),"
+        " foreign key (session, candidate) references candidates)",
         "create table grants (session text not null references sessions, at real not null, name text not null,"
         " amount numeric not null, reopened integer not null)",
         "create index grants_by_session on grants (session)",

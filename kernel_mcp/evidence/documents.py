@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -17,6 +18,7 @@ from harness.outcome import CaseResult, Measurement, Outcome
 from harness.plan import Plan
 from harness.select import SIMULATOR_NOTICE
 from harness.task import Task
+from harness.vendor import VendorTimes
 from kernel_mcp.evidence.records import CandidateRow, Story, SubmissionRow, read_candidate, read_story
 
 if TYPE_CHECKING:
@@ -35,8 +37,8 @@ class Dossier:
     """The starting kernel and those submitted."""
     grants: list[Document]
     server_faults: int
-    in_flight: list[str]
-    """The limit of each call that is reserved and not yet settled."""
+    in_flight: Counter[str]
+    """How much of each limit is reserved and not yet settled."""
     call_count: int
     last_call_at: float | None
 
@@ -56,7 +58,9 @@ class Dossier:
         calls = db.execute("select count(*), max(at) from calls where session = ?", [session]).fetchone()
         candidates = {number: read_candidate(db, session, number) for number in numbers}
         account = Account(db.conn, session)
-        in_flight = [reservation.name for reservation in account.reservations()]
+        in_flight = Counter[str]()
+        for reservation in account.reservations():
+            in_flight[reservation.name] += reservation.amount
         return cls(story, candidates, grants, account.faults(), in_flight, *calls)
 
     @property
@@ -92,6 +96,13 @@ def speedup_fields(measurement: Measurement | None) -> Document:
         "speedup_high": ratio and ratio.high,
         "verdict": measurement and measurement.verdict,
     }
+
+
+def vendor_fields(vendor: VendorTimes | None) -> Document | None:
+    if vendor is None:
+        return None
+    detail = {"library": vendor.library} if vendor.speedup else {"reason": vendor.reason}
+    return {"name": vendor.name, "status": vendor.status, **detail}
 
 
 def launch_request(plan: Plan | None) -> Document:
@@ -153,7 +164,7 @@ def history(dossier: Dossier, task: Task) -> list[Document]:
 
 def summary(dossier: Dossier, task: Task) -> Document:
     story, session = dossier.story, dossier.story.session
-    lock, leader, best = session.lock, story.leader, story.best
+    lock, leader, best, vendor = session.lock, story.leader, story.best, story.vendor
     speedup = best.speedup.value if best else 1.0
     latencies = (
         {case.case_index: case.latency_ms for case in best.cases} if best else lock.calibration.baseline_ms
@@ -161,7 +172,7 @@ def summary(dossier: Dossier, task: Task) -> Document:
     slowdown = lock.calibration.reference_slowdown
     wall_seconds = (session.ended_at or dossier.last_call_at or session.started_at) - session.started_at
     # Settled charges only, so that the budget agrees with the history even if the server is killed now.
-    usage = {name: Usage(u.used - dossier.in_flight.count(name), u.limit) for name, u in story.usage.items()}
+    usage = {name: Usage(u.used - dossier.in_flight[name], u.limit) for name, u in story.usage.items()}
     usage["wall_minutes"] = Usage(wall_seconds / 60, usage["wall_minutes"].limit)
     return {
         "schema_version": SCHEMA_VERSION,
@@ -178,6 +189,8 @@ def summary(dossier: Dossier, task: Task) -> Document:
         "speedup_vs_initial": speedup,
         "speedup_vs_baseline": speedup,
         "speedup_vs_reference": slowdown and speedup * slowdown,
+        "speedup_vs_vendor": story.speedup_vs_vendor,
+        "vendor": vendor_fields(vendor),
         "speedup_low": best.speedup.low if best else 1.0,
         "speedup_high": best.speedup.high if best else 1.0,
         **timer_fields(lock.device),
@@ -189,6 +202,7 @@ def summary(dossier: Dossier, task: Task) -> Document:
                 "purpose": case.purpose,
                 "size_summary": case.size_summary,
                 "latency_ms": latencies.get(case.index),
+                "vendor_ms": vendor.case_ms.get(case.index) if vendor else None,
             }
             for case in task.visible_cases
         ],

@@ -14,7 +14,7 @@ from harness.referee import altered_task_files, locked_task
 from kernel_mcp.evidence import documents
 from kernel_mcp.evidence.database import Results
 from kernel_mcp.evidence.documents import Dossier
-from kernel_mcp.evidence.records import read_story
+from kernel_mcp.evidence.records import read_profiles, read_story
 from kernel_mcp.evidence.requests import best_case
 
 
@@ -85,7 +85,7 @@ class RunFolder:
             return found + [Difference(name, "not ours") for name in sorted(present - {*contents, *copies})]
 
     def _altered_values(self, copies: dict[str, Path], written: set[tuple[str, str]]) -> list[Difference]:
-        """The originals of the data files: rebuilding from a changed one would pass it off as ours."""
+        """The originals of data files and reports: rebuilding from a changed one would pass it off as ours."""
         found, copied = [], {name for name, _ in written}
         for name, source in copies.items():
             in_store = f"../{source.relative_to(self._results.folder)}"
@@ -102,6 +102,7 @@ class RunFolder:
                 "select line from calls where session = ? order by id", [self._session]
             ).fetchall()
             plot = db.execute("select png, svg from plots where session = ?", [self._session]).fetchone()
+            profiles = read_profiles(db, self._session)
         story, lock = dossier.story, dossier.story.session.lock
         task = locked_task(self._results.store, lock)
         contents = {
@@ -114,6 +115,13 @@ class RunFolder:
             request, data = best_case(story, task, case, self._results.store)
             contents[f"best-case-{case.index}.json"] = _json(request)
             copies |= data
+        for row in profiles:
+            stem, figures = f"profiles/profile-{row.number}", row.profile.model_dump()
+            contents[f"{stem}.json"] = _json(
+                {"candidate": f"c{row.candidate}", **figures, **documents.timer_fields(lock.device)}
+            )
+            if row.report:
+                copies[f"{stem}.ncu-rep"] = self._results.store / row.report
         if plot:
             contents |= {"heatmap.png": plot[0], "heatmap.svg": plot[1]}
         contents |= {

@@ -82,12 +82,16 @@ class _Heatmap:
         room = self.right - _MARGIN - 190
         canvas.text(_MARGIN, 34, summary["task"], 20, bold=True, width=room)
         facts = [summary["run_id"], summary["device"]["name"], f'timer: "{summary["timer"]}"']
-        canvas.text(_MARGIN, 58, " · ".join([*facts, f"{summary['cache']} cache"]), 10, _MUTED, width=room)
+        canvas.text(
+            _MARGIN, 58, " · ".join([*facts, f"{summary['cache']} cache"]), 10, _MUTED, width=room - 150
+        )
         best, speedup = summary["best_iteration"], summary.get("speedup_vs_baseline")
         if best and _is_figure(speedup):
             figure = f"{_ratio(speedup)}{' modelled' if self.is_model else ''}"
             canvas.text(self.right, 34, figure, 20, _SCALE[-1], bold=True, align="right")
             note = f"iteration {best}, {'in the final audit' if self.is_final else 'not audited'}"
+            if _is_figure(against_vendor := summary.get("speedup_vs_vendor")):
+                note = f"{_ratio(against_vendor)} the vendor call · {note}"
         else:
             note = "nothing beat the baseline" if self.is_final else "the baseline leads"
         canvas.text(self.right, 58, note, 10, _MUTED, align="right")

@@ -18,6 +18,8 @@ from harness.errors import MachineError
 from harness.frozen import Frozen
 from harness.lock import Lock
 from harness.outcome import Measurement, Outcome
+from harness.profile.job import Profile
+from harness.vendor import VendorTimes
 
 if TYPE_CHECKING:
     from sqlite_utils import Database
@@ -84,6 +86,14 @@ class CandidateRow(Row):
         return f"c{self.number}"
 
 
+class ProfileRow(Row):
+    number: int
+    candidate: int
+    profile: Json[Profile]
+    report: str | None
+    """Nsight Compute's own file, relative to the store."""
+
+
 class SubmissionRow(Row):
     iteration: int
     candidate: int
@@ -132,6 +142,19 @@ class Story:
         leader = self.leader
         return (leader.audit or leader.outcome).measurement if leader else None
 
+    @property
+    def vendor(self) -> VendorTimes | None:
+        """The vendor call's times: those taken beside the leader in its audit, once there are any."""
+        audited = self.leader.audit.vendor if self.leader and self.leader.audit else None
+        return audited if audited and audited.speedup else self.session.lock.vendor
+
+    @property
+    def speedup_vs_vendor(self) -> float | None:
+        lock, vendor = self.session.lock, self.vendor
+        if vendor and vendor.speedup and vendor is not lock.vendor:
+            return vendor.speedup.value
+        return lock.speedup_vs_vendor(self.best.speedup.value if self.best else 1.0)
+
 
 def hash_source(source: str) -> str:
     return hashlib.sha256(source.encode()).hexdigest()
@@ -161,7 +184,7 @@ def read_candidate(db: Database, session: str, number: int) -> CandidateRow:
     return _parse(CandidateRow, rows[0])
 
 
-def count_rows(db: Database, table: Literal["candidates", "submissions", "calls"], session: str) -> int:
+def count_rows(db: Database, table: Literal["candidates", "submissions", "profiles"], session: str) -> int:
     return int(db.execute(f"select count(*) from {table} where session = ?", [session]).fetchone()[0])
 
 
@@ -179,6 +202,9 @@ def update_session(db: Database, session: str, **columns: object) -> None:
 
 
 def add_candidate(db: Database, session: str, source: str, build: Build) -> CandidateRow:
+    """Identical source is the same candidate, whichever call brought it first."""
+    if known := find_candidate(db, session, "source_hash", hash_source(source)):
+        return known
     number = count_rows(db, "candidates", session)
     insert(
         db,
@@ -208,6 +234,29 @@ def add_submission(
     )
 
 
+def add_result(db: Database, session: str, candidate: int, tool: str, outcome: Outcome) -> None:
+    if outcome.status != "unstable":
+        insert(db, "results", session=session, candidate=candidate, tool=tool, outcome=outcome)
+
+
+def latest_results(db: Database, session: str, candidate: int) -> dict[str, Outcome]:
+    query = "select tool, outcome from results where session = ? and candidate = ? order by rowid"
+    return {tool: Outcome.model_validate_json(text) for tool, text in db.execute(query, [session, candidate])}
+
+
+def add_profile(db: Database, session: str, candidate: int, profile: Profile, report: str | None) -> None:
+    number = count_rows(db, "profiles", session) + 1
+    insert(
+        db, "profiles", session=session, number=number, candidate=candidate, profile=profile, report=report
+    )
+
+
+def read_profiles(db: Database, session: str) -> list[ProfileRow]:
+    return list(
+        map(_profile_row, _select(db, ProfileRow, "profiles where session = ? order by number", session))
+    )
+
+
 def record_audit(db: Database, session: str, iteration: int, audit: Audit) -> None:
     db.execute(
         "update submissions set audit = ? where session = ? and iteration = ?",
@@ -233,6 +282,7 @@ def _parse(kind: type[_Parsed], columns: _Columns) -> _Parsed:
 # A call reads its story many times. Keyed by all that is stored, these cannot go stale, whoever writes.
 _session_row = functools.lru_cache(32)(functools.partial(_parse, SessionRow))
 _submission_row = functools.lru_cache(256)(functools.partial(_parse, SubmissionRow))
+_profile_row = functools.lru_cache(64)(functools.partial(_parse, ProfileRow))
 
 
 def _stored(value: object) -> object:

@@ -36,6 +36,7 @@ INSTRUCTIONS = """\
 A referee for CUDA kernels: you write them, and it compiles, checks, times and ranks them under a budget.
 1. start_session gives the task, the starting kernel (c0) and the launch syntax.
 2. compile a candidate, then time it (which validates first). validate and profile say what is wrong or slow.
+   tune sweeps its constants (tile sizes, unrolling) in one call.
 3. submit only what time showed to be right and faster: submissions are few, and failures count.
 4. finish when you have no better idea. The leader is then audited on hidden shapes and values.
 Every reply has a status, the budget and the next step. If the status is pending, make the same call again.
@@ -202,8 +203,8 @@ class App:
         text = (
             f"Use the kernel-mcp server to optimise {which}. Start a session and read the brief. Try one idea at "
             "a time: compile it, time it, and submit it only if it is right and faster than the leader. Profile "
-            "when you need an idea. When the ideas or the budget run out, call finish, and tell me the audited "
-            "speed-up, what made the difference, and where the evidence is."
+            "when you need an idea, and tune the constants of a good one. When the ideas or the budget run out, "
+            "call finish, and tell me the audited speed-up, what made the difference, and where the evidence is."
         )
         return types.GetPromptResult(
             messages=[types.PromptMessage(role="user", content=types.TextContent(text=text))]

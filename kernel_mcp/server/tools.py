@@ -16,18 +16,20 @@ _EDIT = {
     "required": ["old", "new"],
     "additionalProperties": False,
 }
+_LISTS = {"edits": _EDIT, "strings": {"type": "string"}}
 _EXPECTED = {
     "string": "a string",
     "integer": "a whole number",
     "boolean": "true or false",
-    "array": 'a list such as [{"old": "TILE 16", "new": "TILE 32"}]',
+    "edits": 'a list such as [{"old": "TILE 16", "new": "TILE 32"}]',
+    "strings": 'a list such as ["TILE=8,16,32", "UNROLL=2,4"]',
 }
 
 
 @dataclass(frozen=True)
 class Argument:
     description: str
-    type: Literal["string", "integer", "boolean", "array"] = "string"
+    type: Literal["string", "integer", "boolean", "edits", "strings"] = "string"
     required: bool = False
     default: object = None
     longest: int | None = 2000
@@ -37,7 +39,7 @@ class Argument:
             try:
                 value = json.loads(value)
             except (ValueError, RecursionError):
-                value = None
+                value = [value] if self.type == "strings" else None
         if self.type == "string" and isinstance(value, str):
             if self.longest and len(value) > self.longest:
                 raise Refusal(f"{name} has {len(value):,} characters. Keep it within {self.longest:,}.")
@@ -46,10 +48,12 @@ class Argument:
             value = int(value)
         if type(value) is {"integer": int, "boolean": bool}.get(self.type):
             return value
-        if self.type == "array" and isinstance(value, list) and all(map(_is_edit, value)):
+        if self.type == "edits" and isinstance(value, list) and all(map(_is_edit, value)):
             if len(value) > 200:
                 raise Refusal(f"{name} has {len(value):,} entries. Send at most 200, or the whole source.")
             return [(edit["old"], edit["new"]) for edit in value]
+        if self.type == "strings" and isinstance(value, list) and all(isinstance(v, str) for v in value):
+            return [Argument(self.description).read(f"An entry of {name}", entry) for entry in value]
         raise Refusal(f"{name} must be {_EXPECTED[self.type]}.")
 
 
@@ -73,7 +77,7 @@ class Tool:
     def describe(self) -> types.Tool:
         properties = {
             name: {"type": argument.type, "description": argument.description}
-            | ({"items": _EDIT} if argument.type == "array" else {})
+            | ({"type": "array", "items": _LISTS[argument.type]} if argument.type in _LISTS else {})
             for name, argument in self.arguments.items()
         }
         required = [name for name, argument in self.arguments.items() if argument.required]
@@ -143,7 +147,7 @@ TOOLS = {
                 "base": Argument("An earlier candidate to edit, such as c0."),
                 "edits": Argument(
                     "Replacements applied to base, in order. Each old text must occur exactly once.",
-                    "array",
+                    "edits",
                     default=(),
                 ),
             },
@@ -173,10 +177,27 @@ TOOLS = {
         Tool(
             "profile",
             "Profile a kernel",
-            "Says what limits a candidate on one case (resources, occupancy, bandwidth) and what to try next.",
+            "Says what limits a candidate on one case: occupancy, its place on the roofline and, with Nsight "
+            "Compute, stalls, coalescing, bank conflicts and the hottest lines. Ends with what to try next.",
             _CANDIDATE
             | {
                 "case": Argument("A case number from the brief. Default: the largest scored case.", "integer")
+            },
+            idempotent=False,
+        ),
+        Tool(
+            "tune",
+            "Sweep a kernel's constants",
+            "Compiles, checks and times every combination of values for a candidate's file-scope #define or "
+            "constexpr constants, and returns the fastest as a new candidate. Each combination costs 1 of the "
+            "tune budget.",
+            _CANDIDATE
+            | {
+                "values": Argument(
+                    'One entry for each constant, such as ["TILE=8,16,32", "UNROLL=2,4"].',
+                    "strings",
+                    required=True,
+                )
             },
             idempotent=False,
         ),

@@ -81,9 +81,11 @@ class Books:
             )
 
     @contextlib.contextmanager
-    def reserved(self, limit: str, entry: Entry | None = None) -> Iterator[Reservation]:
-        """Reserves one unit. The body settles it; if the body raises instead, the fault is the server's."""
-        reservation = Reservation(secrets.token_hex(8), limit, json.dumps(vars(entry)) if entry else "")
+    def reserved(self, limit: str, entry: Entry | None = None, amount: int = 1) -> Iterator[Reservation]:
+        """The body settles the reservation; if it raises instead, the fault is the server's."""
+        reservation = Reservation(
+            secrets.token_hex(8), limit, json.dumps(vars(entry)) if entry else "", amount
+        )
         with self.results.holds.hold(reservation.id):
             with self.results.write() as db:
                 self._reconcile(db)
@@ -129,11 +131,9 @@ class Books:
         try:
             self.account(db).reserve(reservation)
         except Exhausted as spent:
-            others = (
-                "Call finish for the result."
-                if spent.name == "submissions"
-                else "The other tools still work."
-            )
+            others = "Ask for less." if spent.usage.remaining else "The other tools still work."
+            if spent.name == "submissions":
+                others = "Call finish for the result."
             grant = self.command("grant", f"--limit {spent.name}=N")
             return Refusal(f"{spent} {others} Only the operator can give more, with {grant}.")
         return None

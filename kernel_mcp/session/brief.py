@@ -4,8 +4,8 @@ from harness.buffers import Buffer
 from harness.compile import DIRECTIVE_HELP
 from harness.lock import Lock
 from harness.task import Task
-from kernel_mcp.evidence.documents import Document
-from kernel_mcp.session.replies import rounded
+from kernel_mcp.evidence.documents import Document, vendor_fields
+from kernel_mcp.session.replies import rounded, vendor_time
 
 _RULES = (
     "The score is the geometric-mean speed-up over c0 on the performance cases. Every launch gets new values, "
@@ -26,6 +26,7 @@ def brief(task: Task, lock: Lock, starting_source: str) -> Document:
             {"case": case.index, "purpose": case.purpose, "scalars": case.scalars}
             | ({"values": differing} if differing else {})
             | ({"baseline_ms": rounded(baseline_ms)} if baseline_ms else {})
+            | vendor_time(lock, case.index)
         )
     return {
         "task": task.name,
@@ -38,6 +39,7 @@ def brief(task: Task, lock: Lock, starting_source: str) -> Document:
             for buffer in first.buffers
         },
         "cases": cases,
+        **({"vendor": vendor_fields(lock.vendor)} if lock.vendor else {}),
         "assume": list(task.assume),
         "cache": task.cache,
         "allow_fast_math": task.allow_fast_math,

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from harness.lock import Lock
 from harness.outcome import Measurement, Outcome
-from harness.profile.job import Profile
-from harness.task import Case, Task
+from harness.task import Task
 from kernel_mcp.evidence.documents import Document, audit_fields, speedup_fields
 from kernel_mcp.evidence.records import Build, CandidateRow, Story, SubmissionRow
 from kernel_mcp.session.books import NO_VERDICT
@@ -48,20 +48,15 @@ def build_fields(build: Build) -> Document:
     return fields
 
 
-def outcome_of_failed_build(build: Build) -> Outcome:
-    first = build.diagnostics[0] if build.diagnostics else None
-    message = f"It does not compile: {first.message if first else build.status}"
-    return Outcome(status=build.status, message=message, line=first and first.line)
-
-
-def outcome_fields(outcome: Outcome, task: Task) -> Document:
+def outcome_fields(outcome: Outcome, task: Task, lock: Lock | None, rival: str = "leader") -> Document:
+    """`lock` is None where the task was never locked, as nothing ran."""
     fields: Document = {}
     if outcome.message:
         fields["error"] = outcome.message
     if outcome.line:
         fields["line"] = outcome.line
-    if outcome.measurement:
-        fields |= measurement_fields(outcome.measurement, task)
+    if outcome.measurement and lock:
+        fields |= _measurement_fields(outcome.measurement, task, lock, rival)
     elif outcome.cases:
         fields["cases_passed"] = [case.case_index for case in outcome.cases if not case.failure]
     if outcome.checks:
@@ -82,31 +77,34 @@ def outcome_fields(outcome: Outcome, task: Task) -> Document:
     return fields
 
 
-def measurement_fields(measurement: Measurement, task: Task) -> Document:
+def _measurement_fields(measurement: Measurement, task: Task, lock: Lock, rival: str) -> Document:
     cases = [
         {
             "case": case.case_index,
             "size": task.cases[case.case_index].size_summary,
             "latency_ms": case.latency_ms,
             "baseline_ms": case.baseline_ms,
+            **vendor_time(lock, case.case_index),
             "speedup": case.speedup.value,
         }
         for case in measurement.cases
     ]
     fields = {**speedup_fields(measurement), "cases": cases, "cache": measurement.cache}
     if measurement.against_leader:
-        fields["speedup_vs_leader"] = measurement.against_leader.value
+        fields[f"speedup_vs_{rival}"] = measurement.against_leader.value
+    if against_vendor := lock.speedup_vs_vendor(measurement.speedup.value):
+        fields["speedup_vs_vendor"] = against_vendor
     return dict(rounded(fields))
 
 
-def submission_fields(submission: SubmissionRow, task: Task) -> Document:
+def vendor_time(lock: Lock, case_index: int) -> Document:
+    milliseconds = lock.vendor.case_ms.get(case_index) if lock.vendor else None
+    return {"vendor_ms": rounded(milliseconds)} if milliseconds else {}
+
+
+def submission_fields(submission: SubmissionRow, task: Task, lock: Lock) -> Document:
     identity = {"candidate": f"c{submission.candidate}", "iteration": submission.iteration}
-    return identity | {"is_best": submission.is_best} | outcome_fields(submission.outcome, task)
-
-
-def profile_fields(profile: Profile, case: Case) -> Document:
-    fields = profile.model_dump(exclude={"case_index"}, exclude_none=True)
-    return dict(rounded({"case": case.index, "size": case.size_summary, **fields}))
+    return identity | {"is_best": submission.is_best} | outcome_fields(submission.outcome, task, lock)
 
 
 def candidate_fields(candidate: CandidateRow, latest: Mapping[str, Outcome]) -> Document:
@@ -145,16 +143,12 @@ def final_fields(story: Story, results: Path) -> Document:
 
 
 def _leader(story: Story) -> Document:
-    leader, best = story.leader, story.best
-    if not (leader and best):
-        return {
-            "iteration": 0,
-            "candidate": "c0",
-            "speedup": 1.0,
-            "latency_ms": story.session.lock.baseline_ms,
-        }
-    identity = {"iteration": leader.iteration, "candidate": f"c{leader.candidate}"}
-    return identity | speedup_fields(best) | {"latency_ms": best.latency_ms}
+    leader, best, lock = story.leader, story.best, story.session.lock
+    fields: Document = {"iteration": 0, "candidate": "c0", "speedup": 1.0, "latency_ms": lock.baseline_ms}
+    if leader and best:
+        identity = {"iteration": leader.iteration, "candidate": f"c{leader.candidate}"}
+        fields = identity | speedup_fields(best) | {"latency_ms": best.latency_ms}
+    return fields | ({"speedup_vs_vendor": ratio} if (ratio := story.speedup_vs_vendor) else {})
 
 
 def after_start(story: Story) -> str:

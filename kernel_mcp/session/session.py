@@ -2,10 +2,9 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from budgets.ledger import Reservation
-from harness.artifact import Artifact
 from harness.audit import Audit
 from harness.compile import clean_source
 from harness.errors import MachineError
@@ -13,12 +12,14 @@ from harness.evaluate import Depth
 from harness.lock import Lock
 from harness.outcome import Check, Outcome
 from harness.referee import Referee, locked_task
+from harness.tune.sweep import Sweeper
+from harness.tune.variants import read_variants
 from kernel_mcp.errors import Refusal
 from kernel_mcp.evidence import records
 from kernel_mcp.evidence.documents import Document, Dossier, budget_fields, history, timer_fields
 from kernel_mcp.evidence.publisher import Publisher
 from kernel_mcp.evidence.records import Build, CandidateRow, Story, SubmissionRow
-from kernel_mcp.session import closing, replies
+from kernel_mcp.session import closing, feedback, replies
 from kernel_mcp.session.books import Books, Entry
 from kernel_mcp.session.brief import brief
 from kernel_mcp.session.edits import apply_edits
@@ -77,21 +78,47 @@ class Session:
 
     def profile(self, candidate: str, case: int | None = None) -> Document:
         visible = {each.index: each for each in self.task.visible_cases}
-        chosen = (
-            max(self.task.performance_cases, key=lambda each: each.nbytes)
-            if case is None
-            else visible.get(case)
-        )
+        chosen = feedback.scored_case(self.task) if case is None else visible.get(case)
         if chosen is None:
             raise Refusal(f"There is no visible case {case}. Choose from {', '.join(map(str, visible))}.")
+        row = self.candidate(candidate)
+        if nothing_to_run := self._unless_built(row):
+            return nothing_to_run
+        with self._metered("profile") as (reservation, allowance_s):
+            report = f"profiles/{reservation.id}.ncu-rep"
+            artifact, file = self._referee.artifact(self.lock, row.source), self._results.store / report
+            profiled = self._referee.profile(self.lock, artifact, chosen, allowance_s, file)
+            with self._results.write() as db:
+                outcome = self.books.settle(db, reservation, profiled.outcome)
+                records.add_result(db, self.id, row.number, "profile", outcome)
+                if profiled.profile:
+                    records.add_profile(
+                        db, self.id, row.number, profiled.profile, report if file.exists() else None
+                    )
+        extra = feedback.profile_fields(profiled.profile, chosen) if profiled.profile else {}
+        return self._tell("profile", row, outcome, extra)
 
-        def work(artifact: Artifact, allowance_s: float) -> tuple[Outcome, Document]:
-            profiled = self._referee.profile(self.lock, artifact, chosen, allowance_s)
-            return profiled.outcome, replies.profile_fields(
-                profiled.profile, chosen
-            ) if profiled.profile else {}
-
-        return self._metered("profile", candidate, work)
+    def tune(self, candidate: str, values: Sequence[str]) -> Document:
+        row = self.candidate(candidate)  # It need not compile: other values may.
+        variants, winner = read_variants(row.source, values), None
+        self._require_open()
+        with self._metered("tune", amount=variants.count) as (reservation, allowance_s):
+            original = self._referee.artifact(self.lock, row.source) if row.build.status == "ok" else None
+            sweep = Sweeper(self._referee, self.lock, allowance_s).sweep(original, variants)
+            source = sweep.source if sweep.outcome.status == "ok" else None
+            build = Build.of(self._referee.compile(self.task, source)) if source else None
+            with self._results.write() as db:
+                outcome = self.books.settle(db, reservation, sweep.outcome)
+                if source and build:
+                    winner = records.add_candidate(db, self.id, source, build)
+                    records.add_result(db, self.id, winner.number, "tune", outcome)
+        if outcome.status in ("unstable", "unsupported"):  # Refunded, so it must teach nothing.
+            return self._tell("tune", row, outcome)
+        if winner is None:
+            return self._tell("tune", row, outcome, feedback.sweep_fields(sweep))
+        fields = {"candidate": winner.name, **feedback.sweep_fields(sweep)}
+        fields |= replies.outcome_fields(outcome, self.task, self.lock, rival="original")
+        return self._conclude("ok", fields, feedback.after_sweep(row, winner))
 
     def submit(self, candidate: str, summary: str = "", hypothesis: str = "") -> Document:
         row = self.candidate(candidate)
@@ -102,21 +129,15 @@ class Session:
             if submission is None:
                 self._require_open()
                 entry = Entry(row.number, summary, hypothesis)
-                with (
-                    self.books.reserved("submissions", entry) as reservation,
-                    self._turn(reservation) as allowance_s,
-                ):
+                with self._metered("submissions", entry) as (reservation, allowance_s):
                     outcome = self._rank(row, allowance_s)
                     with self._results.write() as db:
                         outcome = self.books.settle(db, reservation, outcome)
                 self._publisher.soon(self.id)
                 submission = self._submission_of(row)
                 if submission is None:
-                    fields = {"candidate": row.name} | replies.outcome_fields(outcome, self.task)
-                    return self._conclude(
-                        outcome.status, fields, replies.after_outcome("submit", row, outcome)
-                    )
-        fields = replies.submission_fields(submission, self.task) | repeated
+                    return self._tell("submit", row, outcome)
+        fields = replies.submission_fields(submission, self.task, self.lock) | repeated
         return self._conclude(submission.outcome.status, fields, replies.after_submit(submission))
 
     def status(self, candidate: str | None = None, line: int = 1, column: int = 1) -> Document:
@@ -125,11 +146,7 @@ class Session:
             return self._reply(story, "ok", replies.progress(story), replies.after_status(story))
         row = self.candidate(candidate)
         with self._results.read() as db:
-            query = "select tool, outcome from results where session = ? and candidate = ? order by rowid"
-            latest = {
-                tool: Outcome.model_validate_json(text)
-                for tool, text in db.execute(query, [self.id, row.number])
-            }
+            latest = records.latest_results(db, self.id, row.number)
         if submission := self._submission_of(row):
             latest["submit"] = submission.outcome
         fields = replies.candidate_fields(row, latest) | source_from(row.source, line, column)
@@ -174,49 +191,45 @@ class Session:
         )
 
     def _evaluate(self, tool: str, candidate: str, depth: Depth) -> Document:
-        return self._metered(
-            tool,
-            candidate,
-            lambda artifact, allowance_s: (
-                self._referee.evaluate(self.lock, artifact, depth, None, allowance_s),
-                {},
-            ),
-        )
-
-    def _metered(
-        self, tool: str, candidate: str, work: Callable[[Artifact, float], tuple[Outcome, Document]]
-    ) -> Document:
         row = self.candidate(candidate)
-        self._require_open()
-        if row.build.status != "ok":  # There is nothing to run, so nothing is charged.
-            fields = {"candidate": row.name} | replies.build_fields(row.build)
-            return self._conclude(row.build.status, fields, replies.after_compile(row))
-        with self.books.reserved(tool) as reservation, self._turn(reservation) as allowance_s:
-            outcome, extra = work(self._referee.artifact(self.lock, row.source), allowance_s)
+        if nothing_to_run := self._unless_built(row):
+            return nothing_to_run
+        with self._metered(tool) as (reservation, allowance_s):
+            artifact = self._referee.artifact(self.lock, row.source)
+            outcome = self._referee.evaluate(self.lock, artifact, depth, None, allowance_s)
             with self._results.write() as db:
                 outcome = self.books.settle(db, reservation, outcome)
-                if outcome.status != "unstable":
-                    records.insert(
-                        db, "results", session=self.id, candidate=row.number, tool=tool, outcome=outcome
-                    )
-        fields = {"candidate": row.name} | replies.outcome_fields(outcome, self.task) | extra
-        return self._conclude(outcome.status, fields, replies.after_outcome(tool, row, outcome))
+                records.add_result(db, self.id, row.number, tool, outcome)
+        return self._tell(tool, row, outcome)
+
+    def _unless_built(self, row: CandidateRow) -> Document | None:
+        """The uncharged reply about a candidate that did not compile."""
+        self._require_open()
+        if row.build.status == "ok":
+            return None
+        fields = {"candidate": row.name} | replies.build_fields(row.build)
+        return self._conclude(row.build.status, fields, replies.after_compile(row))
 
     @contextlib.contextmanager
-    def _turn(self, reservation: Reservation) -> Iterator[float]:
+    def _metered(
+        self, limit: str, entry: Entry | None = None, amount: int = 1
+    ) -> Iterator[tuple[Reservation, float]]:
         """One job at a time, so that each knows the true leader and the device seconds that are left."""
-        with self._results.holds.hold(f"{self.id}/turn"):
+        with (
+            self.books.reserved(limit, entry, amount) as reservation,
+            self._results.holds.hold(f"{self.id}/turn"),
+        ):
             story = self.books.story()
             allowance_s = story.usage["device_seconds"].remaining
             if not allowance_s:
                 with self._results.write() as db:
                     self.books.account(db).settle(reservation, refund=True)
                 raise self.books.closed_refusal(story)
-            yield allowance_s
+            yield reservation, allowance_s
 
     def _rank(self, row: CandidateRow, allowance_s: float) -> Outcome:
         if row.build.status != "ok":
-            return replies.outcome_of_failed_build(row.build)
+            return Outcome.of_failed_build(row.build.status, row.build.diagnostics)
         artifact, busy_s = self._referee.artifact(self.lock, row.source), 0.0
         while True:
             leader = self.books.story().leader
@@ -250,6 +263,14 @@ class Session:
             return closing.close(self.books, self._referee)
         finally:
             self._publisher.now(self.id)
+
+    def _tell(
+        self, tool: str, row: CandidateRow, outcome: Outcome, extra: Document | None = None
+    ) -> Document:
+        fields = (
+            {"candidate": row.name} | replies.outcome_fields(outcome, self.task, self.lock) | (extra or {})
+        )
+        return self._conclude(outcome.status, fields, replies.after_outcome(tool, row, outcome))
 
     def _conclude(self, status: str, fields: Document, next_step: str) -> Document:
         """The reply to a call that may have spent the last of a limit, and so has to close the session."""

@@ -52,7 +52,7 @@ def failure_of(kernel, shape="1, 64", arguments="x, y"):
         ("write_after_write", "1, 64", 0, "0, 0", "race: writes byte 0 of shared `last`"),
         ("warp_barrier_only", "1, 64", 0, "31, 0", "which thread (32, 0, 0) wrote"),
         ("half_warp_barrier", "1, 32", 0, "15, 0", "which thread (16, 0, 0) wrote"),
-        ("volatile_across_warps", "1, 64", 0, "31, 0", "which thread (32, 0, 0) wrote"),
+        ("volatile_across_warps", "1, 64", 0, "0, 0", "which thread (32, 0, 0) wrote"),
         ("read_after_atomic", "1, 64", 0, "0, 0", "which thread (63, 0, 0) wrote"),
         ("agreed_by_others", "1, 64", 0, "32, 0", "race: reads byte 0 of shared `value`"),
         ("copy_in_flight", "1, 64", 0, "0, 0", "is in flight"),

@@ -144,7 +144,7 @@ def test_every_case_replays_from_a_copy_of_the_run_alone_and_a_wrong_kernel_does
 
 BAD_INPUT = [
     (["optimise"], "No such command"),
-    (["serve", "nowhere"], "an example: matmul_f32"),
+    (["serve", "nowhere"], "histogram_u8, matmul_f32, "),
     (["serve", "broken"], "descripton"),
     (["serve", AFFINE, "twin/affine"], "both named affine"),
     (["serve", AFFINE, "--device", "gpu"], "There is no device 'gpu'"),

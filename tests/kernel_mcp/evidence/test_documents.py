@@ -10,7 +10,7 @@ from tests.kernel_mcp.support import AFFINE, kernel
 
 FILES = {
     *("history.json", "summary.json", "config.json", "device.json", "calls.jsonl"),
-    *("best.cu", "best-case-0.json", "best-case-1.json", "heatmap.png", "heatmap.svg", "data"),
+    *("best.cu", "best-case-0.json", "best-case-1.json", "heatmap.png", "heatmap.svg", "data", "profiles"),
     *(f"candidate-{iteration}.cu" for iteration in range(1, 8)),
 }
 

@@ -107,7 +107,7 @@ __global__ void half_warp_barrier(const float* x, float* y) {
 __global__ void volatile_across_warps(const float* x, float* y) {
     __shared__ volatile float tile[64];
     tile[threadIdx.x] = x[threadIdx.x];
-    y[threadIdx.x] = tile[(threadIdx.x + 1) % 64];  // volatile_across_warps
+    y[threadIdx.x] = tile[(threadIdx.x + 32) % 64];  // volatile_across_warps
 }
 
 __global__ void read_after_atomic(const float* x, float* y) {
