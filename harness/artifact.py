@@ -11,6 +11,7 @@ class Parameter(Frozen):
     dtype: str | None
     """An element type's name (the pointee's, for a pointer); `void` for void*; None for vectors and structs."""
     is_pointer: bool
+    size: int = 0
 
 
 class Kernel(Frozen):
@@ -22,6 +23,15 @@ class Kernel(Frozen):
     stack_bytes: int
     spill_store_bytes: int
     spill_load_bytes: int
+    tile_threads: int | None = None
+    """For a CUDA Tile kernel, the threads that its compiler gave each block."""
+
+
+class TileModule(Frozen):
+    """A file's CUDA Tile kernels, which are compiled and loaded apart from its others."""
+
+    cubin: bytes
+    ptx: str
 
 
 class Artifact(Frozen):
@@ -39,13 +49,22 @@ class Artifact(Frozen):
     cubin: bytes
     ptx: str
     """With `.loc` line information; the source's file name is `SOURCE_NAME`."""
+    tile: TileModule | None = None
+    is_precompiled: bool = False
+
+    def cubin_of(self, kernel: Kernel) -> bytes:
+        return self.tile.cubin if self.tile and kernel.tile_threads else self.cubin
 
 
 SOURCE_NAME = "candidate.cu"
 
+Severity = Literal["error", "warning", "remark"]
+BuildStatus = Literal["ok", "compile_error", "timeout", "unsupported"]
+"""`unsupported` is no fault of the source's: this machine lacks its toolchain."""
+
 
 class Diagnostic(Frozen):
-    severity: Literal["error", "warning"]
+    severity: Severity
     message: str
     line: int | None = None
     text: str = ""
@@ -55,7 +74,7 @@ class Diagnostic(Frozen):
 class Compiled(Frozen):
     """The outcome of compiling. Only `ok` carries an artifact."""
 
-    status: Literal["ok", "compile_error", "timeout"]
+    status: BuildStatus
     artifact: Artifact | None = None
     diagnostics: tuple[Diagnostic, ...] = ()
     """Errors first; the first few only."""

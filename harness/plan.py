@@ -3,6 +3,7 @@
 from harness.frozen import Frozen
 
 Dim3 = tuple[int, int, int]
+TENSOR_MAP_BYTES = 128
 
 
 class Pointer(Frozen):
@@ -11,15 +12,32 @@ class Pointer(Frozen):
     name: str
 
 
+class TensorMap(Frozen):
+    """A TMA descriptor, for the device to encode once it has an address. Axes run innermost first."""
+
+    buffer: str
+    dtype: str
+    dims: tuple[int, ...]
+    strides: tuple[int, ...]
+    """In bytes, for each axis but the innermost."""
+    box: tuple[int, ...]
+    element_strides: tuple[int, ...]
+    swizzle: int
+    offset: int
+    l2_promotion: int
+    fills_with_nan: bool
+
+
 class Launch(Frozen):
     kernel: str
     """As written in the `@launch` line: a key of `Artifact.kernels`."""
     grid: Dim3
     block: Dim3
     shared_bytes: int = 0
-    args: tuple[Pointer | bytes, ...] = ()
+    args: tuple[Pointer | TensorMap | bytes, ...] = ()
     """A scalar is its little-endian bytes, already in the parameter's type."""
     cooperative: bool = False
+    cluster: Dim3 | None = None
     line: int = 0
 
 

@@ -38,10 +38,10 @@ class Referee:
 
     compile_timeout_s = 60.0
 
-    def __init__(self, device: str, store: Path) -> None:
+    def __init__(self, device: str, store: Path, precompiled: Path | None = None) -> None:
         self.store = store.resolve()
         self.devices = Pool(functools.partial(open_station, resolve_device(device)), keep_spare=True)
-        self._compilers = Compilers(self.store / "artifacts")
+        self._compilers = Compilers(self.store / "artifacts", precompiled and precompiled.resolve())
         self._artifacts = functools.lru_cache(64)(self._compile_known_good)
 
     def warm_up(self) -> None:
@@ -54,10 +54,10 @@ class Referee:
 
     @classmethod
     @contextlib.contextmanager
-    def temporary(cls, device: str) -> Iterator[Self]:
+    def temporary(cls, device: str, precompiled: Path | None = None) -> Iterator[Self]:
         """A referee that leaves nothing behind, for work outside a session."""
         with tempfile.TemporaryDirectory(prefix="kernel-mcp-") as store:
-            referee = cls(device, Path(store))
+            referee = cls(device, Path(store), precompiled)
             try:
                 referee.warm_up()
                 yield referee

@@ -17,10 +17,10 @@ def absolute_path(text: str | Path) -> Path:
     return path
 
 
-def writable_folder(text: str | Path) -> Path:
+def writable_folder(text: str | Path, option: str = "--results") -> Path:
     """Checked at once, and without making it: a server would otherwise fail only at its first call."""
     folder = absolute_path(text)
     nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise Refusal(f"{nearest} is not a folder that you can write in. Choose another --results.")
+        raise Refusal(f"{nearest} is not a folder that you can write in. Choose another {option}.")
     return folder

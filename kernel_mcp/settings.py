@@ -17,6 +17,8 @@ class Settings:
     device: str = "auto"
     agent: str = DEFAULT_AGENT
     limits: Limits = field(default_factory=lambda: DEFAULTS)
+    artifacts: Path | None = None
+    """The operator's, from `precompile`."""
     pending_after_s: float = 40.0
     """Under the 45 s that the tools promise, and well under the 60 s at which some clients give up."""
 

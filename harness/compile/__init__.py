@@ -7,6 +7,14 @@ from harness.compile.compiler import Compiler
 from harness.compile.directives import DIRECTIVE_HELP
 from harness.compile.planner import plan_launches
 from harness.compile.source import MAX_SOURCE_BYTES, clean_source
-from harness.compile.toolchain import Toolchain
+from harness.compile.toolchain import Toolchain, target_arch
 
-__all__ = ["DIRECTIVE_HELP", "MAX_SOURCE_BYTES", "Compiler", "Toolchain", "clean_source", "plan_launches"]
+__all__ = [
+    "DIRECTIVE_HELP",
+    "MAX_SOURCE_BYTES",
+    "Compiler",
+    "Toolchain",
+    "clean_source",
+    "plan_launches",
+    "target_arch",
+]

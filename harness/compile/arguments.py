@@ -13,7 +13,7 @@ from harness.compile.parameters import VOID
 from harness.compile.rule import Argument
 from harness.dtypes import ELEMENT_TYPES
 from harness.errors import LaunchRuleError
-from harness.plan import Pointer
+from harness.plan import TENSOR_MAP_BYTES, Pointer
 
 NULL_NAMES = ("nullptr", "NULL")
 
@@ -25,6 +25,10 @@ def convert_argument(
 ) -> Pointer | bytes:
     """`pointees` has the element type of each buffer, and `VOID` for each workspace."""
     text = argument.expression.text
+    if parameter.size == TENSOR_MAP_BYTES:
+        raise LaunchRuleError(
+            "only a tensor map fits this parameter. Declare one with @tensor_map, and pass its name."
+        )
     if text in pointees or text in NULL_NAMES or (text == "0" and parameter.is_pointer):
         if not parameter.is_pointer:
             raise LaunchRuleError("it is a pointer but the parameter is not. Check the arguments' order.")
@@ -42,6 +46,11 @@ def convert_argument(
             "Give the kernel plain numbers, and build the value inside it."
         )
     return scalar_bytes(argument.expression.evaluate(scalars), parameter.dtype)
+
+
+def check_takes_tensor_map(argument: Argument, parameter: Parameter) -> None:
+    if argument.cast_to or parameter.size != TENSOR_MAP_BYTES:
+        raise LaunchRuleError("a tensor map goes by value. Declare it `const __grid_constant__ CUtensorMap`.")
 
 
 def _check_pointee(argument: Argument, parameter: Parameter, given: str | None) -> None:

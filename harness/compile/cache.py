@@ -2,31 +2,34 @@
 
 import contextlib
 import hashlib
-import os
 from pathlib import Path
 
 from harness.artifact import Compiled
+from harness.files import write_atomically
 
 
 def load(directory: Path, key: str) -> Compiled | None:
     try:
-        checksum, _, body = (directory / f"{key}.artifact").read_bytes().partition(b"\n")
+        checksum, _, body = file_of(directory, key).read_bytes().partition(b"\n")
         compiled = Compiled.model_validate_json(body) if checksum == _checksum(body) else None
     except (OSError, ValueError):
         return None
     return compiled if compiled and compiled.artifact and compiled.artifact.key == key else None
 
 
-def store(directory: Path, key: str, compiled: Compiled) -> None:
+def store(directory: Path, compiled: Compiled) -> None:
+    with contextlib.suppress(OSError):
+        write(directory, compiled)
+
+
+def write(directory: Path, compiled: Compiled) -> None:
+    assert compiled.artifact
     body = compiled.model_dump_json().encode()
-    partial = directory / f".{key}.{os.getpid()}.partial"
-    try:
-        directory.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(_checksum(body) + b"\n" + body)
-        partial.replace(directory / f"{key}.artifact")
-    except OSError:
-        with contextlib.suppress(OSError):
-            partial.unlink()
+    write_atomically(file_of(directory, compiled.artifact.key), _checksum(body) + b"\n" + body)
+
+
+def file_of(directory: Path, key: str) -> Path:
+    return directory / f"{key}.artifact"
 
 
 def _checksum(body: bytes) -> bytes:

@@ -1,23 +1,25 @@
 """Compiles a candidate to an artifact, in a confined child process."""
 
 import base64
+import functools
 import hashlib
 import json
 import os
 import re
+import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
-from harness.artifact import SOURCE_NAME, Artifact, Compiled, Kernel
-from harness.compile import cache, diagnostics, include_check, ptx, sandbox
+from harness.artifact import SOURCE_NAME, Artifact, BuildStatus, Compiled
+from harness.compile import cache, diagnostics, include_check, precompiled, ptx, sandbox, tile
 from harness.compile.diagnostics import Finding
 from harness.compile.headers import EMPTY_HEADERS, PRELUDE, STAND_IN_DIR, digest_headers
+from harness.compile.kernels import read_kernels
 from harness.compile.module_state import has_globals
 from harness.compile.nvrtc import SUCCESS, Output, run_nvrtc, supported_archs
 from harness.compile.options import is_fast_math
-from harness.compile.parameters import probe_expression, read_parameters
-from harness.compile.planner import count_mismatch
+from harness.compile.parameters import probe_expression
 from harness.compile.rule import Rule, read_rule
 from harness.compile.source import clean_source
 from harness.compile.toolchain import Toolchain, find_toolchain
@@ -25,7 +27,7 @@ from harness.errors import MachineError
 
 MEMORY_LIMIT_BYTES = 4 << 30
 
-_FORMAT = 2
+_FORMAT = 3
 """Part of every key. Raise it when the same source would give another artifact, or be refused."""
 _HOUSEKEEPING = (
     "--no-cache",  # NVRTC's own cache writes files, and starts the driver to find its folder.
@@ -36,19 +38,33 @@ _HOUSEKEEPING = (
 )
 
 
+@dataclass(frozen=True)
+class _Order:
+    key: str
+    source: str
+    arch: str
+    options: tuple[str, ...]
+    include_dirs: Sequence[Path]
+    timeout_s: float
+
+
 class Compiler:
     """Forks for each compile, so it belongs in a process with one thread."""
 
-    def __init__(self, cache_dir: Path | None = None) -> None:
-        self._cache_dir = cache_dir
+    def __init__(self, cache_dir: Path | None = None, precompiled_dir: Path | None = None) -> None:
+        self._cache_dir, self._precompiled_dir = cache_dir, precompiled_dir
         self._toolchain = find_toolchain("landlock" if sandbox.landlock_version() else "include_check")
         self.toolchain = f"NVRTC {self._toolchain.nvrtc_version}"
-        self._archs = supported_archs()
+        self.archs = supported_archs()
         self._header_dirs = [STAND_IN_DIR, *map(Path, self._toolchain.header_dirs)]
         self._identity = [_FORMAT, self._warm_up(), digest_headers([STAND_IN_DIR]), [*EMPTY_HEADERS]]
 
     def describe(self) -> Toolchain:
-        return self._toolchain
+        return self._toolchain.model_copy(update={"tile_version": self._tile and self._tile.version})
+
+    @functools.cached_property
+    def _tile(self) -> tile.Assembler | None:
+        return tile.Assembler.find(self._toolchain)
 
     def compile(
         self,
@@ -63,55 +79,91 @@ class Compiler:
         source = clean_source(source)
         rule = read_rule(source)
         findings = _rule_findings(rule, allow_fast_math)
-        options = self._options(arch, rule)
+        is_tile = tile.uses_tile(source)
+        options = self._options(arch, rule, is_tile)
         include_dirs = [directory.resolve() for directory in include_dirs]
         identity = [self._identity, source, options, digest_headers(include_dirs)]
+        identity += [self._tile.version] if is_tile and self._tile else []
         key = hashlib.sha256(json.dumps(identity).encode()).hexdigest()
+        # The cache comes first, so that a source keeps the binary that it was first judged with.
         if not findings and self._cache_dir and (cached := cache.load(self._cache_dir, key)):
             return cached
-
-        # A broken rule is compiled all the same, so that one reply has all that is wrong.
-        try:
-            output = self._run(source, options, rule, include_dirs, timeout_s)
+        compiled = None
+        if not findings and self._precompiled_dir:
+            compiled = precompiled.find(
+                self._precompiled_dir, precompiled.portable_key(source, options, include_dirs), key
+            )
+        if not compiled and is_tile and not self._tile:
+            return self._result("unsupported", source, [Finding("error", tile.NOT_INSTALLED), *findings])
+        try:  # A broken rule is compiled all the same, so that one reply has all that is wrong.
+            compiled = compiled or self._build(
+                _Order(key, source, arch, options, include_dirs, timeout_s), findings
+            )
         except TimeoutError:
-            message = f"Compiling took over {timeout_s:g} s. Unroll less, or instantiate fewer templates."
-            return self._result("timeout", source, [*findings, Finding("error", message)])
+            advice = "Use smaller tiles." if is_tile else "Unroll less, or instantiate fewer templates."
+            return self._result(
+                "timeout",
+                source,
+                [*findings, Finding("error", f"Compiling took over {timeout_s:g} s. {advice}")],
+            )
         except sandbox.ChildDied:
             message = (
                 f"The compiler crashed, or needed over {MEMORY_LIMIT_BYTES >> 20} MiB of memory. "
                 "Use smaller arrays, fewer macro expansions, or less nesting and unrolling."
             )
             return self._result("compile_error", source, [*findings, Finding("error", message)])
+        if compiled.artifact and self._cache_dir:
+            cache.store(self._cache_dir, compiled)
+        return compiled
 
+    def _build(self, order: _Order, rule_findings: Sequence[Finding]) -> Compiled:
+        source, rule, deadline = order.source, read_rule(order.source), time.monotonic() + order.timeout_s
+        output = self._run(source, order.options, rule, order.include_dirs, order.timeout_s)
         log = diagnostics.hide_file_status(output["log"])
-        findings += diagnostics.read_log(log, source, rule.kernels, output["ptx"])
-        for message, line in ptx.refused_features(output["ptx"]):
-            findings = [*(f for f in findings if f.message != message), Finding("error", message, line)]
-        if output["status"] != SUCCESS and not _has_errors(findings):
+        findings = [*rule_findings, *diagnostics.read_log(log, source, rule.kernels, output["ptx"])]
+        if rule.tensor_maps:
+            findings += diagnostics.copied_tensor_maps(source)
+        if (
+            output["status"] != SUCCESS
+            and not _has_errors(findings)
+            and not any(ptx.refused_features(output["ptx"]))
+        ):
             findings.append(Finding("error", f"The compiler gave up ({output['status']}): {log.strip()}"))
-        kernels = {} if _has_errors(findings) else _read_kernels(rule, output, findings)
+        module, toolchain = None, self.toolchain
+        if output["tile_ir"] and self._tile and not _has_errors(findings):
+            assembled = self._tile.assemble(
+                base64.b64decode(output["tile_ir"]),
+                order.arch,
+                self._toolchain.confinement == "landlock",
+                deadline - time.monotonic(),
+                MEMORY_LIMIT_BYTES,
+            )
+            module, toolchain = assembled.module, f"{toolchain}, tileiras {self._tile.version}"
+            findings += assembled.findings
+        for text in (output["ptx"], module.ptx if module else ""):
+            for message, line in ptx.refused_features(text):
+                findings = [*(f for f in findings if f.message != message), Finding("error", message, line)]
+        kernels = {} if _has_errors(findings) else read_kernels(rule, output, module, findings)
         if _has_errors(findings):
             return self._result("compile_error", source, findings, log)
         cubin = base64.b64decode(output["cubin"])
         artifact = Artifact(
-            key=key,
+            key=order.key,
             source=source,
-            arch=arch,
-            toolchain=self.toolchain,
-            options=options,
+            arch=order.arch,
+            toolchain=toolchain,
+            options=order.options,
             kernels=kernels,
-            has_globals=has_globals(cubin, output["ptx"]),
+            has_globals=module is not None or has_globals(cubin, output["ptx"]),
             cubin=cubin,
             ptx=ptx.without_source_folder(output["ptx"]),
+            tile=module,
         )
-        compiled = self._result("ok", source, findings, log, artifact)
-        if self._cache_dir:
-            cache.store(self._cache_dir, key, compiled)
-        return compiled
+        return self._result("ok", source, findings, log, artifact)
 
     def _warm_up(self) -> str:
         """Loads all that NVRTC loads late, while files can still be opened. Returns its exact build."""
-        options = [f"--gpu-architecture=sm_{self._archs[0]}", *self._common_options([])]
+        options = [f"--gpu-architecture=sm_{self.archs[0]}", *self._common_options([])]
         output = run_nvrtc((STAND_IN_DIR.parent / "warm_up.cu").read_text(), options, [], EMPTY_HEADERS)
         build = re.search(r"Cuda compilation tools, .*", output["ptx"])
         if output["status"] != SUCCESS or not build:
@@ -121,13 +173,19 @@ class Compiler:
             )
         return build[0]
 
-    def _options(self, arch: str, rule: Rule) -> tuple[str, ...]:
+    def _options(self, arch: str, rule: Rule, is_tile: bool) -> tuple[str, ...]:
         match = re.fullmatch(r"sm_([0-9]{2,3})[af]?", arch)
-        if not match or int(match[1]) not in self._archs:
-            known = ", ".join(f"sm_{number}" for number in self._archs)
+        if not match or int(match[1]) not in self.archs:
+            known = ", ".join(f"sm_{number}" for number in self.archs)
             raise MachineError(f"{self.toolchain} cannot compile for {arch}. Use a device of: {known}.")
-        standard = [] if any(option.startswith("--std=") for option in rule.options) else ["--std=c++17"]
-        return (f"--gpu-architecture={arch}", "-lineinfo", *standard, *rule.options)
+        own = [option for option in rule.options if not (is_tile and option.startswith("--std="))]
+        standard = () if any(option.startswith("--std=") for option in own) else ("--std=c++17",)
+        return (
+            f"--gpu-architecture={arch}",
+            "-lineinfo",
+            *(tile.NVRTC_OPTIONS if is_tile else standard),
+            *own,
+        )
 
     def _common_options(self, include_dirs: Sequence[Path]) -> list[str]:
         return [*_HOUSEKEEPING, *(f"--include-path={path}" for path in (*self._header_dirs, *include_dirs))]
@@ -156,7 +214,7 @@ class Compiler:
 
         output: Output = sandbox.run_confined(
             work,
-            readable=readable if has_landlock else None,
+            access=sandbox.Access(read=readable) if has_landlock else None,
             timeout_s=timeout_s,
             memory_bytes=MEMORY_LIMIT_BYTES,
         )
@@ -164,7 +222,7 @@ class Compiler:
 
     def _result(
         self,
-        status: Literal["ok", "compile_error", "timeout"],
+        status: BuildStatus,
         source: str,
         findings: Sequence[Finding],
         log: str = "",
@@ -184,7 +242,7 @@ class Compiler:
 
 
 def _refusal(log: str) -> Output:
-    return Output(status="NVRTC_ERROR_COMPILATION", log=log, ptx="", cubin="", lowered={})
+    return Output(status="NVRTC_ERROR_COMPILATION", log=log, ptx="", cubin="", tile_ir="", lowered={})
 
 
 def _has_errors(findings: Sequence[Finding]) -> bool:
@@ -197,30 +255,3 @@ def _rule_findings(rule: Rule, allow_fast_math: bool) -> list[Finding]:
         for option, line in rule.options.items()
         if not allow_fast_math and is_fast_math(option)
     ]
-
-
-def _read_kernels(rule: Rule, output: Output, findings: list[Finding]) -> dict[str, Kernel]:
-    """Adds to `findings` for each launch that does not fit its kernel."""
-    entries = ptx.read_entries(output["ptx"])
-    kernels = {}
-    for name, line in rule.kernels.items():
-        symbol = output["lowered"][name]
-        resources = ptx.read_resources(output["log"], symbol)
-        if symbol not in entries or resources is None:
-            findings.append(Finding("error", diagnostics.unknown_kernel(name, "it has no code"), line))
-            continue
-        parameters = read_parameters(
-            output["lowered"][probe_expression(name)], entries[symbol].parameter_sizes
-        )
-        if parameters is None:
-            message = (
-                f"The parameters of `{name}` cannot be read reliably. Do not redefine keywords, "
-                "built-in types or names in the __kernel_mcp namespace."
-            )
-            findings.append(Finding("error", message, line))
-            continue
-        kernels[name] = Kernel(symbol=symbol, parameters=parameters, **resources._asdict())
-    for launch in rule.launches:
-        if launch.kernel in kernels and (mismatch := count_mismatch(launch, kernels[launch.kernel])):
-            findings.append(Finding("error", mismatch, launch.line))
-    return kernels

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import get_args
 
-from harness.artifact import SOURCE_NAME, Diagnostic
+from harness.artifact import SOURCE_NAME, Diagnostic, Severity
 from harness.compile import ptx as ptx_reader
 from harness.compile.directives import LAUNCH_EXAMPLE
 from harness.compile.lexer import scan
@@ -35,6 +35,11 @@ _MISSING = r'(?:cannot|could not) open source file "'
 
 _HINTS = (
     (
+        r'no instance of constructor "cuda::tiles::\w+::partition_view".*',
+        "This partition_view cannot be made. It takes a tensor_span and a ct::shape of the same rank, "
+        "whose sides are constant powers of two.",
+    ),
+    (
         rf"{_MISSING}(?:torch|ATen|c10|pybind11)/.*",
         "PyTorch is not available: a candidate is device code alone. Remove this #include and the tensor "
         f"wrapper, give the kernel plain pointers, and launch it with a comment like `{LAUNCH_EXAMPLE}`.",
@@ -61,7 +66,7 @@ _HINTS = (
 
 @dataclass
 class Finding:
-    severity: Literal["error", "warning"]
+    severity: Severity
     message: str
     line: int | None = None
     is_about_launch: bool = False
@@ -102,6 +107,7 @@ def read_log(log: str, source: str, kernels: Mapping[str, int], ptx: str) -> lis
             if match := re.fullmatch(pattern, finding.message):
                 finding.message = match.expand(replacement)
                 break
+        finding.message = finding.message.replace("cuda::tiles::__1::", "ct::").replace(f"{2**64 - 1}UL", "?")
         findings.append(finding)
     # A kernel that did not compile cannot be found either, and saying so would mislead.
     if any(finding.severity == "error" and not finding.is_about_launch for finding in findings):
@@ -153,6 +159,19 @@ def _parse(log: str, kernels: Mapping[str, int], ptx: str) -> Iterator[Finding]:
             yield finding
 
 
+def copied_tensor_maps(source: str) -> Iterator[Finding]:
+    """Such a parameter is copied to local memory, where TMA cannot read it."""
+    code = scan(source).code
+    for match in re.finditer(r"[(,]([\w\s]*+)(?=[,)])", code):
+        words = match[1].split()
+        if "CUtensorMap" in words[:-1] and "__grid_constant__" not in words:
+            message = (
+                "TMA cannot read a copy of a tensor map. Write `const __grid_constant__ CUtensorMap` in a kernel, "
+                "and `const CUtensorMap&` in a device function."
+            )
+            yield Finding("warning", message, code.count("\n", 0, match.end()) + 1)
+
+
 def _quoted_kernel(message: str, kernels: Mapping[str, int]) -> str | None:
     quoted = message.partition("Input name expression was:")[2].replace(" ", "").strip('"')
     for kernel in kernels:
@@ -191,7 +210,7 @@ def first_few(findings: Sequence[Finding], source: str) -> tuple[tuple[Diagnosti
     """The diagnostics to show, errors first, and how many are left out."""
     lines = source.split("\n")
     distinct = dict.fromkeys((finding.severity, finding.message, finding.line) for finding in findings)
-    ordered = sorted(distinct, key=lambda item: item[0] != "error")
+    ordered = sorted(distinct, key=lambda item: get_args(Severity).index(item[0]))
     shown = tuple(
         Diagnostic(
             severity=severity,

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from harness.compile.lexer import Comment
+from harness.compile.tensor_maps import SETTINGS
 from harness.errors import LaunchRuleError
 from harness.expr import MAX_CHARACTERS, ExpressionError, excerpt, parse_expression
 
@@ -20,7 +21,8 @@ Send device code only: no main(), no launcher. Comments say how to launch it:
 Example: // @launch mm<TILE><<<dim3(ceil_div(n, TILE), ceil_div(m, TILE)), dim3(TILE, TILE)>>>(a, b, c, m, n, k)
 Several @launch lines run in order. Write every template argument. For grid.sync(): @launch cooperative kernel<<<...
 Expressions are C's, over the task's scalars, file-scope #define and constexpr constants (no #if, no macro arguments), sizeof(type), sm_count, ceil_div, min and max.
-An argument is a buffer, a cast one like (const float4*)a, a workspace, nullptr or an expression."""  # noqa: E501
+An argument is a buffer, a cast one like (const float4*)a, a workspace, nullptr or an expression.
+On sm_90 and newer: @launch cluster(2) kernel<<<..., and // @tensor_map name buffer box(x, y) swizzle(128), passed to a `const __grid_constant__ CUtensorMap` (resource kernel://guide/hopper). CUDA Tile C++ kernels launch as <<<grid, 1>>> (kernel://guide/tile)."""  # noqa: E501
 
 NAMES = ("launch", "workspace", "zero", "options", "tensor_map")
 MAX_DIRECTIVES = 256
@@ -107,7 +109,7 @@ def _read(name: str, text: str, lines: Sequence[_Line], index: int) -> Directive
 def _is_unfinished(name: str, text: str) -> bool:
     if not text or text.count("(") > text.count(")") or _OPEN_END.search(text):
         return True
-    if name == "workspace":
+    if name in ("workspace", "tensor_map"):
         return len(text.split()) == 1
     return name == "launch" and "(" not in text.partition(">>>")[2]
 
@@ -116,6 +118,8 @@ def _continues(name: str, text: str, is_indented: bool) -> bool:
     """Whether the line after a directive that could end here is more of it, and not prose."""
     if name == "options":
         return re.match(r"--?[A-Za-z]", text) is not None
+    if name == "tensor_map":
+        return re.match(rf"(?:{'|'.join(SETTINGS)})\(", text) is not None
     if name == "zero":
         return False
     if name == "launch" and re.match(r"if\b", text):

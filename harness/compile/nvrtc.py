@@ -13,7 +13,8 @@ class Output(TypedDict):
     log: str
     ptx: str
     cubin: str
-    """In base 64."""
+    tile_ir: str
+    """Both in base 64."""
     lowered: dict[str, str]
     """The mangled name of each name expression."""
 
@@ -53,11 +54,13 @@ def run_nvrtc(
             nvrtc.nvrtcAddNameExpression(program, name.encode())
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), _encoded(options))
         lowered = {name: nvrtc.nvrtcGetLoweredName(program, name.encode())[1] or b"" for name in names}
+        tile_ir = fetch(nvrtc.nvrtcGetTileIRSize, nvrtc.nvrtcGetTileIR) if "--enable-tile" in options else b""
         return Output(
             status=status.name,
             log=_text(fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)),
             ptx=_text(fetch(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)),
             cubin=base64.b64encode(fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)).decode(),
+            tile_ir=base64.b64encode(tile_ir).decode(),
             lowered={name: _text(symbol) for name, symbol in lowered.items()},
         )
     finally:

@@ -39,5 +39,5 @@ def read_parameters(lowered_probe: str, entry_sizes: tuple[int, ...]) -> tuple[P
             fits = dtype is None or (dtype != VOID and ELEMENT_TYPES[dtype].size == size)
         if not fits:
             return None
-        parameters.append(Parameter(dtype=dtype, is_pointer=bool(is_pointer)))
+        parameters.append(Parameter(dtype=dtype, is_pointer=bool(is_pointer), size=size))
     return tuple(parameters)

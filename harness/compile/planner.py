@@ -1,20 +1,21 @@
 """Works a launch rule out for one case on one device. Needs no compiler."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from harness.artifact import Artifact, Kernel
 from harness.buffers import Buffer, Scalars
-from harness.compile.arguments import NULL_NAMES, convert_argument
+from harness.compile.arguments import NULL_NAMES, check_takes_tensor_map, convert_argument
 from harness.compile.constants import unreadable
+from harness.compile.limits import check_launch, require_hopper
 from harness.compile.parameters import VOID
 from harness.compile.ptx import read_entries
 from harness.compile.rule import LaunchStep, Rule, ZeroStep, read_rule
+from harness.compile.tensor_maps import plan_tensor_map
 from harness.device import DeviceInfo
 from harness.errors import LaunchRuleError
 from harness.expr import Expression, ExpressionError, excerpt
-from harness.plan import Dim3, Launch, Plan, Pointer, Zero
+from harness.plan import Dim3, Launch, Plan, Pointer, TensorMap, Zero
 
 
 def plan_launches(
@@ -32,6 +33,8 @@ def _on_line(line: int, subject: str = "") -> Iterator[None]:
     try:
         yield
     except (LaunchRuleError, ExpressionError) as error:
+        if isinstance(error, LaunchRuleError) and error.line:
+            raise
         raise LaunchRuleError(f"{subject}{error}", line) from None
 
 
@@ -47,10 +50,11 @@ class _Planner:
         self.pointees = {buffer.name: buffer.dtype for buffer in buffers} | dict.fromkeys(
             rule.workspaces, VOID
         )
+        self.workspace_sizes: dict[str, int] = {}
 
     def plan(self) -> Plan:
         self.check_names()
-        workspaces = self.workspaces()
+        self.workspace_sizes = self.workspaces()
         steps: list[Launch | Zero] = []
         for step in self.rule.steps:
             with _on_line(step.line):
@@ -61,12 +65,13 @@ class _Planner:
                 "No @launch applies to this case: every `if` is false. Add a launch for the other shapes.",
                 self.rule.launches[0].line,
             )
-        return Plan(steps=tuple(steps), workspaces=workspaces)
+        return Plan(steps=tuple(steps), workspaces=self.workspace_sizes)
 
     def check_names(self) -> None:
         taken = dict.fromkeys(self.numbers, "a scalar") | dict.fromkeys(self.buffers, "a buffer")
         taken |= dict.fromkeys(("sm_count", *NULL_NAMES), "a built-in name")
         own = [("workspace", name, workspace.line) for name, workspace in self.rule.workspaces.items()]
+        own += [("tensor map", name, each.line) for name, each in self.rule.tensor_maps.items()]
         own += [("constant", name, line) for name, line in self.rule.constants.items()]
         for kind, name, line in own:
             if name in taken:
@@ -125,6 +130,8 @@ class _Planner:
 
     def launch(self, step: LaunchStep) -> Launch:
         kernel = self.artifact.kernels[step.kernel]
+        entry = None if kernel.tile_threads else read_entries(self.artifact.ptx).get(kernel.symbol)
+        cluster = self.dimensions("cluster", step.cluster, self.device.max_grid) if step.cluster else None
         launch = Launch(
             kernel=step.kernel,
             grid=self.dimensions("grid", step.grid, self.device.max_grid),
@@ -132,12 +139,10 @@ class _Planner:
             shared_bytes=self.integer(step.shared_bytes, "The shared memory size"),
             args=self.arguments(step, kernel),
             cooperative=step.cooperative,
+            cluster=cluster or (entry.cluster if entry else None),
             line=step.line,
         )
-        self.check_threads(launch, kernel)
-        self.check_shared_memory(launch, kernel)
-        if launch.cooperative:
-            self.check_residency(launch, kernel)
+        check_launch(launch, kernel, entry, self.device)
         return launch
 
     def dimensions(self, what: str, expressions: Sequence[Expression], limits: Dim3) -> Dim3:
@@ -157,60 +162,32 @@ class _Planner:
                 )
         return sizes[0], sizes[1], sizes[2]
 
-    def arguments(self, step: LaunchStep, kernel: Kernel) -> tuple[Pointer | bytes, ...]:
+    def arguments(self, step: LaunchStep, kernel: Kernel) -> tuple[Pointer | TensorMap | bytes, ...]:
         if mismatch := count_mismatch(step, kernel):
             raise LaunchRuleError(mismatch)
-        converted = []
+        converted: list[Pointer | TensorMap | bytes] = []
         for index, (argument, parameter) in enumerate(zip(step.arguments, kernel.parameters, strict=True), 1):
             self.check_scope(argument.expression)
             with _on_line(
                 step.line, f"Argument {index} of {step.kernel}, `{excerpt(argument.expression.text)}`: "
             ):
-                converted.append(convert_argument(argument, parameter, self.numbers, self.pointees))
+                if argument.expression.text in self.rule.tensor_maps:
+                    check_takes_tensor_map(argument, parameter)
+                    converted.append(self.tensor_map(argument.expression.text))
+                else:
+                    converted.append(convert_argument(argument, parameter, self.numbers, self.pointees))
         return tuple(converted)
 
-    def check_threads(self, launch: Launch, kernel: Kernel) -> None:
-        threads, device = math.prod(launch.block), self.device
-        entry = read_entries(self.artifact.ptx).get(kernel.symbol)
-        if threads > device.max_threads_per_block:
-            limit = f"the device's limit of {device.max_threads_per_block}. Use a smaller block."
-        elif entry and entry.max_threads and threads > entry.max_threads:
-            limit = f"the kernel's __launch_bounds__ of {entry.max_threads}. Make the two agree."
-        elif _block_registers(launch, kernel) > device.registers_per_sm:
-            limit = (
-                f"what {device.registers_per_sm} registers allow at {kernel.registers} a thread. "
-                f"Use a smaller block, or add __launch_bounds__({threads})."
+    def tensor_map(self, name: str) -> TensorMap:
+        rule = self.rule.tensor_maps[name]
+        with _on_line(rule.line, f"Tensor map `{name}`: "):
+            require_hopper("Tensor maps", self.device)
+            if rule.buffer not in self.pointees:
+                raise LaunchRuleError(f"there is no `{rule.buffer}`. Name one of {', '.join(self.pointees)}.")
+            buffer = self.buffers.get(rule.buffer) or Buffer(
+                name=rule.buffer, dtype="uint8", shape=(self.workspace_sizes[rule.buffer],)
             )
-        else:
-            return
-        raise LaunchRuleError(f"The block has {threads} threads, over {limit}")
-
-    def check_shared_memory(self, launch: Launch, kernel: Kernel) -> None:
-        dynamic, static = launch.shared_bytes, kernel.static_shared_bytes
-        if dynamic < 0:
-            raise LaunchRuleError(f"The shared memory size is {dynamic}. A size cannot be negative.")
-        if dynamic + static > self.device.max_shared_bytes_per_block:
-            raise LaunchRuleError(
-                f"A block needs {dynamic + static} bytes of shared memory ({static} static and {dynamic} "
-                f"dynamic), over the device's limit of {self.device.max_shared_bytes_per_block}. "
-                "Use smaller tiles."
-            )
-
-    def check_residency(self, launch: Launch, kernel: Kernel) -> None:
-        """An upper bound, which ignores how the hardware rounds. The device has the last word."""
-        device = self.device
-        shared = launch.shared_bytes + kernel.static_shared_bytes
-        most = device.sm_count * min(
-            device.max_blocks_per_sm,
-            device.max_threads_per_sm // (32 * _warps(launch)),
-            device.registers_per_sm // max(_block_registers(launch, kernel), 1),
-            device.shared_bytes_per_sm // max(shared + device.reserved_shared_bytes_per_block, 1),
-        )
-        if (blocks := math.prod(launch.grid)) > most:
-            raise LaunchRuleError(
-                f"A cooperative launch needs all its {blocks} blocks on the device at once, and at most "
-                f"{most} fit. Size the grid from sm_count, and loop inside the kernel."
-            )
+            return plan_tensor_map(rule, buffer, self.integer, self.device.max_shared_bytes_per_block)
 
 
 def count_mismatch(step: LaunchStep, kernel: Kernel) -> str | None:
@@ -220,12 +197,3 @@ def count_mismatch(step: LaunchStep, kernel: Kernel) -> str | None:
         f"{step.kernel} has {len(kernel.parameters)} parameters, but this @launch passes "
         f"{len(step.arguments)}. Pass one argument for each, default values included."
     )
-
-
-def _warps(launch: Launch) -> int:
-    return -(-math.prod(launch.block) // 32)
-
-
-def _block_registers(launch: Launch, kernel: Kernel) -> int:
-    """Registers are handed out to whole warps, eight to a thread at a time."""
-    return 32 * _warps(launch) * 8 * -(-kernel.registers // 8)

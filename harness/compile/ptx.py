@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from harness.artifact import SOURCE_NAME
+from harness.plan import Dim3
 
 _COMMENT_OR_STRING = re.compile(r'//[^\n]*+|/\*.*?(?:\*/|\Z)|"[^"\n]*+"', re.DOTALL)
 _ENTRY = re.compile(r"\.entry\s++([\w$]++)\s*+(?:\(([^()]*+)\))?([^{;]*+)\{")
@@ -24,16 +25,16 @@ _REFUSED = (
         NO_DEVICE_LAUNCH,
     ),
     (r"\.managed\b", "__managed__ variables are not allowed. Use a __device__ variable or a @workspace."),
-    (
-        r"\.(?:reqnctapercluster|explicitcluster)\b",
-        "Thread block clusters are not supported. Remove __cluster_dims__.",
-    ),
 )
 
 
 class Entry(NamedTuple):
     parameter_sizes: tuple[int, ...]
     max_threads: int | None
+    required_threads: int | None
+    cluster: Dim3 | None
+    needs_cluster: bool
+    max_cluster_blocks: int | None
 
 
 class Resources(NamedTuple):
@@ -53,11 +54,27 @@ def without_comments(ptx: str) -> str:
 def read_entries(ptx: str) -> dict[str, Entry]:
     entries = {}
     for symbol, parameters, attributes in _ENTRY.findall(without_comments(ptx)):
-        found = [_PARAMETER.search(text) for text in parameters.split(",") if text.strip()]
-        sizes = tuple(int(match[1]) // 8 * int(match[2] or 1) if match else 0 for match in found)
-        bounds = re.search(r"\.maxntid\s+([0-9]+(?:\s*,\s*[0-9]+)*)", attributes)
-        entries[symbol] = Entry(sizes, math.prod(map(int, bounds[1].split(","))) if bounds else None)
+        # The driver fills in a Tile kernel's hidden parameters.
+        texts = [text for text in parameters.split(",") if text.strip() and ".hidden" not in text]
+        found = map(_PARAMETER.search, texts)
+        most, required, cluster, most_blocks = (
+            _extent(attributes, name)
+            for name in ("maxntid", "reqntid", "reqnctapercluster", "maxclusterrank")
+        )
+        entries[symbol] = Entry(
+            parameter_sizes=tuple(int(match[1]) // 8 * int(match[2] or 1) if match else 0 for match in found),
+            max_threads=most and math.prod(most),
+            required_threads=required and math.prod(required),
+            cluster=cluster,
+            needs_cluster=".explicitcluster" in attributes,
+            max_cluster_blocks=most_blocks and most_blocks[0],
+        )
     return entries
+
+
+def _extent(attributes: str, name: str) -> Dim3 | None:
+    match = re.search(rf"\.{name}\s+([0-9]+)(?:\s*,\s*([0-9]+))?(?:\s*,\s*([0-9]+))?", attributes)
+    return (int(match[1]), int(match[2] or 1), int(match[3] or 1)) if match else None
 
 
 def refused_features(ptx: str) -> Iterator[tuple[str, int | None]]:

@@ -10,6 +10,7 @@ from harness.compile.constants import Constants, split_list
 from harness.compile.directives import LAUNCH_EXAMPLE, Directive, find_directives
 from harness.compile.lexer import scan
 from harness.compile.options import read_options, setting_of
+from harness.compile.tensor_maps import TensorMapRule, read_tensor_map
 from harness.errors import LaunchRuleError
 from harness.expr import Expression, ExpressionError, excerpt, parse_expression
 
@@ -40,6 +41,7 @@ class LaunchStep:
     arguments: tuple[Argument, ...]
     condition: Expression | None
     cooperative: bool
+    cluster: tuple[Expression, ...] | None
     line: int
 
 
@@ -62,6 +64,7 @@ class Rule:
 
     steps: list[LaunchStep | ZeroStep] = field(default_factory=list)
     workspaces: dict[str, Workspace] = field(default_factory=dict)
+    tensor_maps: dict[str, TensorMapRule] = field(default_factory=dict)
     options: dict[str, int] = field(default_factory=dict)
     """Each option's line."""
     constants: dict[str, int] = field(default_factory=dict)
@@ -130,7 +133,9 @@ def _add(rule: Rule, directive: Directive, constants: Constants) -> None:
                     raise LaunchRuleError(f"@options has both {other} and {option}. Keep one.")
             rule.options[option] = line
     else:
-        raise LaunchRuleError("@tensor_map is not supported. Load tiles with cp.async or plain loads.")
+        name, tensor_map = read_tensor_map(text, line, constants)
+        if (first := rule.tensor_maps.setdefault(name, tensor_map)) is not tensor_map:
+            raise LaunchRuleError(f"Line {first.line} has a tensor map `{name}` too. Rename one.")
 
 
 def _launch(text: str, line: int, constants: Constants) -> LaunchStep:
@@ -138,10 +143,7 @@ def _launch(text: str, line: int, constants: Constants) -> LaunchStep:
     configuration, closed, call = rest.partition(">>>")
     if not (opened and closed):
         raise LaunchRuleError(f"Cannot read `@launch {excerpt(text)}`: it has no `<<<...>>>`. {_SHAPE}")
-    head = " ".join(head.split())
-    if re.match(r"(?:cooperative )?cluster(?:_dims)?(?: ?\(| \w)", head):
-        raise LaunchRuleError("Cluster launches are not supported. Launch ordinary blocks.")
-    kernel = head.removeprefix("cooperative ")
+    kernel, modifiers = _modifiers(" ".join(head.split()))
     if not _KERNEL.fullmatch(kernel) or kernel.count("(") != kernel.count(")") or "/*" in kernel:
         raise LaunchRuleError(f"`{excerpt(kernel)}` is not the name of a kernel. {_SHAPE}")
     settings = split_list(constants.expand(configuration))
@@ -160,9 +162,26 @@ def _launch(text: str, line: int, constants: Constants) -> LaunchStep:
         shared_bytes=_expression(settings[2] if len(settings) == 3 else ["0"]),
         arguments=tuple(_argument(item) for item in split_list(tokens[1:end])),
         condition=_condition(tokens[end + 1 :]),
-        cooperative=kernel != head,
+        cooperative="cooperative" in modifiers,
+        cluster=_dimensions(["dim3", *constants.expand(modifiers["cluster"])])
+        if "cluster" in modifiers
+        else None,
         line=line,
     )
+
+
+def _modifiers(head: str) -> tuple[str, dict[str, str]]:
+    """The kernel's name, and the text of each modifier before it."""
+    modifiers: dict[str, str] = {}
+    while match := re.match(r"(cooperative) |(cluster)(?:_dims)? ?(?=\()", head):
+        name, head = match[1] or match[2], head[match.end() :]
+        end = _closing(list(head)) if match[2] else -1
+        if end is None or name in modifiers:
+            raise LaunchRuleError(
+                "Write each modifier once, as in `@launch cluster(2, 1) kernel<<<...>>>(args)`."
+            )
+        modifiers[name], head = head[: end + 1], head[end + 1 :].strip()
+    return head, modifiers
 
 
 def _closing(tokens: list[str], pair: tuple[str, str] = ("(", ")")) -> int | None:

@@ -10,19 +10,31 @@ import socket
 import struct
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
 from harness.errors import MachineError
+from harness.workers.process import kill_tree
 
 MAX_REPLY_BYTES = 128 << 20
 
 # From <linux/landlock.h> and <linux/prctl.h>. The system calls have these numbers on every architecture.
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ASK_VERSION = _RULE_PATH_BENEATH = 1
-_READ_FILE, _READ_DIR = 1 << 2, 1 << 3
+_EXECUTE, _READ = 1 << 0, 1 << 2 | 1 << 3
+_WRITE = 1 << 1 | 1 << 5 | 1 << 8 | 1 << 14  # Write, remove, make and truncate a regular file.
 _RIGHTS_BY_VERSION = {1: 13, 2: 14, 3: 15, 4: 15, 5: 16}
 _SET_PDEATHSIG, _SET_NO_NEW_PRIVS = 1, 38
+
+
+@dataclass(frozen=True)
+class Access:
+    """The directories that a child may use. It may read all of them."""
+
+    read: Sequence[Path] = ()
+    run: Sequence[Path] = ()
+    write: Sequence[Path] = ()
 
 
 class ChildDied(Exception):
@@ -38,9 +50,9 @@ def landlock_version() -> int:
 
 
 def run_confined(
-    work: Callable[[], Any], *, readable: Sequence[Path] | None, timeout_s: float, memory_bytes: int
+    work: Callable[[], Any], *, access: Access | None, timeout_s: float, memory_bytes: int
 ) -> Any:
-    """Returns what `work` does, by way of JSON. `readable` is None where there is no Landlock.
+    """Returns what `work` does, by way of JSON. `access` is None where there is no Landlock.
 
     Raises `TimeoutError` or `ChildDied`. The caller must have no other threads.
     """
@@ -51,14 +63,14 @@ def run_confined(
         with theirs:
             child = os.fork()
             if child == 0:
-                _child(work, theirs.detach(), parent, readable, timeout_s, memory_bytes)
+                _child(work, theirs.detach(), parent, access, timeout_s, memory_bytes)
     except OSError as error:
         raise MachineError(f"Cannot start the compiler: {error}. Free some memory or processes.") from error
     try:
         with ours:
             data = _receive(ours, time.monotonic() + timeout_s)
     finally:
-        os.kill(child, signal.SIGKILL)
+        kill_tree(child)
         os.waitpid(child, 0)
     try:
         reply = json.loads(data)
@@ -85,7 +97,7 @@ def _child(
     work: Callable[[], Any],
     channel: int,
     parent: int,
-    readable: Sequence[Path] | None,
+    access: Access | None,
     timeout_s: float,
     memory_bytes: int,
 ) -> NoReturn:
@@ -96,8 +108,8 @@ def _child(
                 os._exit(1)
             _drop_descriptors(keep=channel)
             _limit(timeout_s, memory_bytes)
-            if readable is not None:
-                _restrict(readable)
+            if access is not None:
+                _restrict(access)
             reply = json.dumps({"result": work()})
         except MemoryError:
             os._exit(1)
@@ -129,15 +141,16 @@ def _limit(timeout_s: float, memory_bytes: int) -> None:
         resource.setrlimit(kind, (value, value))
 
 
-def _restrict(readable: Sequence[Path]) -> None:
-    """Denies every right over files that this kernel can deny, but for reading these directories."""
+def _restrict(access: Access) -> None:
+    """Denies every right over files that this kernel can deny, but for these."""
     handled = (1 << _RIGHTS_BY_VERSION[min(landlock_version(), 5)]) - 1
     ruleset = _call("syscall", _CREATE_RULESET, struct.pack("=Q", handled), 8, 0)
-    for directory in readable:
-        descriptor = os.open(directory, os.O_PATH | os.O_DIRECTORY)
-        rule = struct.pack("=Qi", _READ_FILE | _READ_DIR, descriptor)
-        _call("syscall", _ADD_RULE, ruleset, _RULE_PATH_BENEATH, rule, 0)
-        os.close(descriptor)
+    for directories, more in ((access.read, 0), (access.run, _EXECUTE), (access.write, _WRITE)):
+        for directory in directories:
+            descriptor = os.open(directory, os.O_PATH | os.O_DIRECTORY)
+            rule = struct.pack("=Qi", (_READ | more) & handled, descriptor)
+            _call("syscall", _ADD_RULE, ruleset, _RULE_PATH_BENEATH, rule, 0)
+            os.close(descriptor)
     _call("prctl", _SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     _call("syscall", _RESTRICT_SELF, ruleset, 0)
     os.close(ruleset)

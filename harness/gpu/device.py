@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -17,7 +18,7 @@ from harness.gpu.exclusive import GpuLock
 from harness.gpu.faults import describe_fault
 from harness.gpu.monitor import Monitor
 from harness.gpu.printed import PrintCapture
-from harness.gpu.stream import Module, Stream
+from harness.gpu.stream import LoadedArtifact, Stream
 from harness.gpu.support import Support
 from harness.gpu.timers import best_stopwatch
 from harness.gpu.vault import Vault
@@ -50,7 +51,7 @@ class GpuDevice:
         )
         self._vault = Vault(self._gpu, int(_VAULT_SHARE * self.info.memory_bytes))
         self._arenas: list[Arena] = []
-        self._module: Module | None = None
+        self._module: LoadedArtifact | None = None
 
     def run(self, workload: Workload, trials: Sequence[Trial], until: Callable[[Run], bool]) -> list[Run]:
         runs: list[Run] = []
@@ -75,13 +76,14 @@ class GpuDevice:
 
     def blocks_per_sm(self, artifact: Artifact, launch: Launch) -> int:
         with self._lock.held():
-            module = Module(artifact.cubin)
-            function = module.function(artifact.kernels[launch.kernel].symbol, launch.shared_bytes)
-            threads = launch.block[0] * launch.block[1] * launch.block[2]
+            loaded = LoadedArtifact(artifact)
+            threads = artifact.kernels[launch.kernel].tile_threads or math.prod(launch.block)
             blocks = call(
-                cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, threads, launch.shared_bytes)
+                cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(
+                    loaded.function(launch), threads, launch.shared_bytes
+                )
             )
-            module.unload()
+            loaded.unload()
         return int(blocks)
 
     def conditions(self) -> dict[str, int | str]:
@@ -149,12 +151,12 @@ class GpuDevice:
         artifact, plan = program.artifact, program.plan
         if self._module is None or not keep_globals:
             self._unload()
-            self._module = Module(artifact.cubin)
+            self._module = LoadedArtifact(artifact)
         addresses = {name: slot.address for name, slot in slots.items()}
         return [
             self._support.bind_zero(addresses[step.name], slots[step.name].buffer.nbytes)
             if isinstance(step, Zero)
-            else self._stream.bind_launch(self._module, artifact, step, addresses)
+            else self._stream.bind_launch(self._module, step, addresses)
             for step in plan.steps
         ]
 

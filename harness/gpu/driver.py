@@ -4,6 +4,7 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
+from harness.compile.toolchain import target_arch
 from harness.device import DeviceInfo, Timer
 from harness.errors import MachineError
 
@@ -65,11 +66,9 @@ class Gpu:
 
     @property
     def arch(self) -> str:
-        capability = (
-            f"{self.attribute('COMPUTE_CAPABILITY_MAJOR')}{self.attribute('COMPUTE_CAPABILITY_MINOR')}"
+        return target_arch(
+            f"{self.attribute('COMPUTE_CAPABILITY_MAJOR')}.{self.attribute('COMPUTE_CAPABILITY_MINOR')}"
         )
-        # A cubin only ever runs on the GPU that it was built for, so Hopper's own instructions cost nothing.
-        return f"sm_{capability}{'a' if capability == '90' else ''}"
 
     def describe(
         self, timer: Timer, tick_ns: float, driver: str | None, notes: tuple[str, ...]

@@ -20,6 +20,10 @@ _REMEDIES = {
     "use fewer threads, or add __launch_bounds__.",
     "CUDA_ERROR_INVALID_VALUE": "Check the block against __launch_bounds__, and the shared memory size.",
     "CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE": "All blocks must be resident at once: size the grid by sm_count.",
+    "CUDA_ERROR_INVALID_CLUSTER_SIZE": "No cluster of this size fits: use fewer blocks in it, or smaller ones.",
+    "CUDA_ERROR_ILLEGAL_INSTRUCTION": "A TMA copy gives this for a shared address that is not 128-byte aligned, "
+    "a box that runs past shared memory, or a map that is not a __grid_constant__ parameter.",
+    "CUDA_ERROR_LAUNCH_FAILED": f"A trap gives this, and so does a use of an exited block's shared memory; {_LOCATE}",
     "CUDA_ERROR_OUT_OF_MEMORY": "Use smaller workspaces, __device__ arrays and local arrays.",
 }
 

@@ -11,7 +11,7 @@ from harness.buffers import Buffer, ValueSet
 from harness.device import Program
 from harness.gpu.driver import CudaError, Gpu, call, cu
 from harness.gpu.memory import upload
-from harness.gpu.stream import Module, Stream
+from harness.gpu.stream import LoadedArtifact, Stream
 from harness.plan import Zero
 
 
@@ -33,11 +33,11 @@ class PlainRun:
         for name, array in values.inputs.items():
             upload(self.addresses[name], array)
         self._stream = stream
-        module = Module(program.artifact.cubin)
+        loaded = LoadedArtifact(program.artifact)
         self._steps = [
             self.bind_zero(step.name)
             if isinstance(step, Zero)
-            else stream.bind_launch(module, program.artifact, step, self.addresses)
+            else stream.bind_launch(loaded, step, self.addresses)
             for step in program.plan.steps
         ]
 

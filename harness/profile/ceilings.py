@@ -61,7 +61,12 @@ def least_traffic(case: Case) -> int:
 
 
 def uses_tensor_cores(artifact: Artifact) -> bool:
-    return re.search(r"\b(?:mma|wgmma|wmma|tcgen05)\.", artifact.ptx) is not None
+    return (
+        re.search(
+            r"\b(?:mma|wgmma|wmma|tcgen05)\.", artifact.ptx + (artifact.tile.ptx if artifact.tile else "")
+        )
+        is not None
+    )
 
 
 def roofline(ceilings: Ceilings, case: Case, artifact: Artifact, latency_ns: float) -> Roofline:

@@ -27,6 +27,7 @@ class LaunchProfile(Frozen):
     """Resident warps as a share of the most that a multiprocessor holds, if the grid is large enough."""
     limited_by: Resource
     waves: float
+    cluster: Dim3 | None = None
     hardware: HardwareCounters | None = None
 
 
@@ -35,11 +36,13 @@ def profile_launch(
 ) -> LaunchProfile:
     info, kernel = device.info, artifact.kernels[launch.kernel]
     resident = device.blocks_per_sm(artifact, launch)
-    warps = -(-math.prod(launch.block) // WARP)
+    block = (kernel.tile_threads, 1, 1) if kernel.tile_threads else launch.block
+    warps = -(-math.prod(block) // WARP)
     return LaunchProfile(
         kernel=launch.kernel,
         grid=launch.grid,
-        block=launch.block,
+        block=block,
+        cluster=launch.cluster,
         registers=kernel.registers,
         spill_bytes=kernel.spill_store_bytes,
         local_bytes=kernel.stack_bytes,

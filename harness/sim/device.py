@@ -13,8 +13,8 @@ import numpy as np
 from harness.artifact import Artifact
 from harness.buffers import Buffer
 from harness.compare import check_outputs
-from harness.device import Pulse, Run, Trial, Workload
-from harness.plan import Launch
+from harness.device import Program, Pulse, Run, Trial, Workload
+from harness.plan import Launch, TensorMap
 from harness.sim import chip, model
 from harness.sim.decode import Code
 from harness.sim.faults import Stop, Unsupported
@@ -80,6 +80,7 @@ class SimDevice:
         poison: dict[str, Array] = {}
         try:
             with np.errstate(all="ignore"):
+                _refuse_hopper(trial.compiled)
                 code = self._code(artifact.ptx)
                 execution = Execution(
                     code,
@@ -145,6 +146,16 @@ class SimDevice:
         words: Array = self._random.bit_generator.random_raw(padded(size) // 8)
         words |= np.uint64(bits)
         return words.view(np.uint8)
+
+
+def _refuse_hopper(program: Program) -> None:
+    for launch in program.plan.launches:
+        if program.artifact.kernels[launch.kernel].tile_threads:
+            raise Unsupported("a CUDA Tile kernel", launch.line)
+        if launch.cluster:
+            raise Unsupported("a cluster launch", launch.line)
+        if any(isinstance(argument, TensorMap) for argument in launch.args):
+            raise Unsupported("a launch with a tensor map", launch.line)
 
 
 def _elements(buffer: Buffer, data: Array) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from harness.artifact import Kernel
 from harness.device import Pulse
 from harness.failure import FailureStatus
-from harness.plan import Launch, Pointer
+from harness.plan import Launch, Pointer, TensorMap
 from harness.sim import chip, model
 from harness.sim.batch import Batch
 from harness.sim.decode import Code
@@ -129,6 +129,8 @@ class Execution:
             self.grid_barrier = self.memory.add("the grid's barrier", 32, np.zeros(32, np.uint8)).base
         symbols = {}
         for parameter, argument in zip(function.parameters, launch.args, strict=True):
+            if isinstance(argument, TensorMap):
+                raise Unsupported("a tensor map", launch.line)
             raw = (
                 self.named[argument.name].base.to_bytes(8, "little")
                 if isinstance(argument, Pointer)

@@ -36,13 +36,13 @@ class _Describe:
         return compiler.describe()
 
 
-def _open(cache: Path, _: Pulse) -> Compiler:
-    return Compiler(cache)
+def _open(cache: Path, precompiled: Path | None, _: Pulse) -> Compiler:
+    return Compiler(cache, precompiled)
 
 
 class Compilers:
-    def __init__(self, cache: Path) -> None:
-        self._setup = functools.partial(_open, cache)
+    def __init__(self, cache: Path, precompiled: Path | None) -> None:
+        self._setup = functools.partial(_open, cache, precompiled)
         self._warm = Pool(self._setup)
         self._extra: set[Pool] = set()
 

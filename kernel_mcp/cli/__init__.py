@@ -18,6 +18,7 @@ COMMANDS = (
     "config",
     "check",
     "try",
+    "precompile",
     "runs",
     "grant",
     "finish",

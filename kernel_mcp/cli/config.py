@@ -28,6 +28,7 @@ _HOST = re.compile(r"(ssh://)?(\w[\w.@+-]*@)?[\w\[:][\w.:%\[\]-]*", re.ASCII)
 @click.option("--max-iterations", type=click.IntRange(min=1), metavar="N", help="Passed to `serve`.")
 @click.option("--limit", "limits", multiple=True, metavar="NAME=N", help="Passed to `serve`.")
 @click.option("--budget", metavar="FILE|PRESET", help="Passed to `serve`.")
+@click.option("--artifacts", metavar="DIR", help="Passed to `serve`.")
 @click.option("--ssh", "host", metavar="[USER@]HOST", help="Serve from this host. Paths are then the host's.")
 @click.option("--remote-command", metavar="TEXT", help="Shell text that runs kernel-mcp on that host.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, for scripts.")
@@ -40,6 +41,7 @@ def config(
     max_iterations: int | None,
     limits: tuple[str, ...],
     budget: str | None,
+    artifacts: str | None,
     host: str | None,
     remote_command: str | None,
     as_json: bool,
@@ -54,6 +56,7 @@ def config(
         check_agent(agent)
     if host is None:
         tasks, results, budget = _local_tasks(tasks), _local_results(results), _local_budget(budget)
+        artifacts = artifacts and _local_artifacts(artifacts)
     options = [
         ("--results", results),
         ("--device", device),
@@ -61,6 +64,7 @@ def config(
         ("--max-iterations", None if max_iterations is None else str(max_iterations)),
         *(("--limit", limit) for limit in limits),
         ("--budget", budget),
+        ("--artifacts", artifacts),
     ]
     serve_args = [f"./{task}" if task.startswith("-") else task for task in tasks]
     serve_args += [word for name, value in options if value is not None for word in _option(name, value)]
@@ -131,3 +135,11 @@ def _local_budget(budget: str | None) -> str | None:
         return budget
     resolve_limits(budget)
     return budget if budget in PRESETS else str(absolute_path(budget))
+
+
+def _local_artifacts(folder: str) -> str:
+    if not absolute_path(folder).is_dir():
+        raise click.BadParameter(
+            f"{folder!r} is no folder. Name precompile's --out.", param_hint="--artifacts"
+        )
+    return str(absolute_path(folder))

@@ -46,6 +46,12 @@ def _examine(referee: Referee, choice: str) -> Iterator[Finding]:
         yield Finding("compiler", "ok", f"NVRTC {toolchain.nvrtc_version} at {toolchain.library}")
         yield from (Finding("headers", "failed", problem) for problem in toolchain.problems)
         yield from (Finding("compiler", "warning", note) for note in toolchain.notes)
+        tile = (
+            f"tileiras {toolchain.tile_version}"
+            if toolchain.tile_version
+            else "Off: it needs the extra `tile`."
+        )
+        yield Finding("CUDA Tile", "ok", tile)
         if toolchain.confinement == "landlock":
             yield Finding("confinement", "ok", "Landlock keeps the compiler to its headers.")
     except MachineError as error:

@@ -21,6 +21,12 @@ device_option = click.option(
     metavar="auto|cuda:N|sim",
     help="auto takes the first GPU, or the simulator if there is no NVIDIA GPU at all.",
 )
+artifacts_option = click.option(
+    "--artifacts",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    metavar="DIR",
+    help="Use what `precompile` left here, for the sources that it matches.",
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 
 

@@ -3,12 +3,15 @@
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 import click
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+
+from harness.artifact import Diagnostic
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -24,6 +27,11 @@ def one_line(text: str) -> str:
 
 def say(text: str = "") -> None:
     click.echo(plain(text))
+
+
+def say_diagnostics(file: Path, diagnostics: Iterable[Diagnostic]) -> None:
+    for diagnostic in diagnostics:
+        say(f"{file}:{diagnostic.line or 1}: {diagnostic.severity}: {diagnostic.message}")
 
 
 def say_vendor(vendor: Mapping[str, str] | None, ratio: float | None) -> None:

@@ -9,7 +9,7 @@ from harness.referee import Referee
 from harness.replay import Replay, Replayed, Request
 from harness.task import load_task
 from kernel_mcp.cli import output
-from kernel_mcp.cli.options import choose_device, device_option, json_option
+from kernel_mcp.cli.options import artifacts_option, choose_device, device_option, json_option
 from kernel_mcp.cli.try_ import read_kernel
 from kernel_mcp.evidence.documents import Document, timer_fields
 
@@ -19,12 +19,13 @@ from kernel_mcp.evidence.documents import Document, timer_fields
     "files", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="best-case-N.json..."
 )
 @device_option
+@artifacts_option
 @json_option
-def replay(files: tuple[Path, ...], device: str, as_json: bool) -> None:
+def replay(files: tuple[Path, ...], device: str, artifacts: Path | None, as_json: bool) -> None:
     """Run a saved request again: check it, and time it."""
     requests = [(file, Request.read(file)) for file in files]
     reports = []
-    with Referee.temporary(choose_device(device)) as referee:
+    with Referee.temporary(choose_device(device), artifacts) as referee:
         for file, request in requests:
             report = {
                 "file": str(file),

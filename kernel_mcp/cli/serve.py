@@ -10,7 +10,7 @@ from harness.errors import TaskError
 from harness.select import resolve_device
 from harness.task import load_task
 from kernel_mcp.catalog import example_names, find_task, task_path
-from kernel_mcp.cli.options import check_agent, choose_device, device_option, results_option
+from kernel_mcp.cli.options import artifacts_option, check_agent, choose_device, device_option, results_option
 from kernel_mcp.errors import Refusal
 from kernel_mcp.footprint import share_one_heap
 from kernel_mcp.paths import writable_folder
@@ -29,6 +29,7 @@ from kernel_mcp.settings import DATABASE_NAME, DEFAULT_AGENT, Settings
 )
 @click.option("--limit", "limits", multiple=True, metavar="NAME=N", help="Set one limit, such as time=5.")
 @click.option("--budget", metavar="FILE|PRESET", help=f"A TOML file of limits, or: {', '.join(PRESETS)}.")
+@artifacts_option
 def serve(
     tasks: tuple[str, ...],
     results: Path,
@@ -37,6 +38,7 @@ def serve(
     max_iterations: int | None,
     limits: tuple[str, ...],
     budget: str | None,
+    artifacts: Path | None,
 ) -> None:
     """Serve tasks to an MCP client over stdio.
 
@@ -48,6 +50,7 @@ def serve(
         results=results,
         tasks=_task_folders(tasks or tuple(example_names()), results, agent),
         agent=agent,
+        artifacts=artifacts,
         limits=resolve_limits(budget, limits, max_iterations),
         device=choose_device(device) if device == "auto" else resolve_device(device),
     )

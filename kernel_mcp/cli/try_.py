@@ -14,7 +14,7 @@ from harness.task import Task, load_task
 from harness.task.files import read_text
 from kernel_mcp.catalog import find_task
 from kernel_mcp.cli import output
-from kernel_mcp.cli.options import choose_device, device_option, json_option
+from kernel_mcp.cli.options import artifacts_option, choose_device, device_option, json_option
 from kernel_mcp.evidence.documents import Document, timer_fields, vendor_fields
 from kernel_mcp.evidence.records import Build
 from kernel_mcp.session import replies
@@ -25,13 +25,14 @@ from kernel_mcp.session import replies
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--audit", "with_audit", is_flag=True, help="Also run the final audit, with its details.")
 @device_option
+@artifacts_option
 @json_option
-def try_(task: str, file: Path, with_audit: bool, device: str, as_json: bool) -> None:
+def try_(task: str, file: Path, with_audit: bool, device: str, artifacts: Path | None, as_json: bool) -> None:
     """Compile, check and time one file, outside any budget."""
     loaded = load_task(find_task(task))
     source = read_kernel(file)
     audit = lock = None
-    with Referee.temporary(choose_device(device)) as referee:
+    with Referee.temporary(choose_device(device), artifacts) as referee:
         compiled = referee.compile(loaded, source)
         build = Build.of(compiled)
         if compiled.artifact is None:
@@ -64,8 +65,9 @@ def read_kernel(file: Path) -> str:
 def _report(
     file: Path, task: Task, lock: Lock | None, build: Build, outcome: Outcome, audit: Audit | None
 ) -> None:
-    for diagnostic in build.diagnostics:
-        output.say(f"{file}:{diagnostic.line or 1}: {diagnostic.severity}: {diagnostic.message}")
+    output.say_diagnostics(file, build.diagnostics)
+    if build.is_precompiled:
+        output.say(f"Precompiled with {build.toolchain}.")
     if outcome.printed:
         output.say(outcome.printed.rstrip("\n"))
     measurement = outcome.measurement

@@ -113,10 +113,15 @@ def launch_request(plan: Plan | None) -> Document:
             "grid": step.grid,
             "block": step.block,
             "shared_memory_bytes": step.shared_bytes,
+            "cluster": step.cluster,
         }
         for step in (plan.launches if plan else ())
     ]
-    first = launches[0] if launches else dict.fromkeys(("kernel", "grid", "block", "shared_memory_bytes"))
+    first = (
+        launches[0]
+        if launches
+        else dict.fromkeys(("kernel", "grid", "block", "shared_memory_bytes", "cluster"))
+    )
     return {**first, "launches": launches}
 
 
@@ -132,6 +137,8 @@ def history(dossier: Dossier, task: Task) -> list[Document]:
         return {
             "candidate": candidate.name,
             "kernel_source": candidate.source,
+            "toolchain": candidate.build.toolchain,
+            "precompiled": candidate.build.is_precompiled,
             "status": outcome.status,
             "error": outcome.message or None,
             "case_runs": [

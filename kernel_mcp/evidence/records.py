@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 from pydantic import ConfigDict, Json, ValidationError
 
 from budgets.ledger import Account, Usage
-from harness.artifact import Compiled, Diagnostic, Kernel
+from harness.artifact import BuildStatus, Compiled, Diagnostic, Kernel
 from harness.audit import Audit
 from harness.errors import MachineError
 from harness.frozen import Frozen
@@ -58,21 +58,26 @@ class SessionRow(Row):
 class Build(Frozen):
     """What is kept of a compile. The artifact itself is cached by key, and can be made again."""
 
-    status: Literal["ok", "compile_error", "timeout"]
+    status: BuildStatus
     diagnostics: tuple[Diagnostic, ...] = ()
     omitted_diagnostics: int = 0
     log: str = ""
     kernels: dict[str, Kernel] = {}  # noqa: RUF012 (pydantic copies defaults)
     toolchain: str | None = None
+    is_precompiled: bool = False
     confinement: str | None = None
 
     @classmethod
     def of(cls, compiled: Compiled) -> Self:
         artifact = compiled.artifact
         kept = {name: value for name, value in compiled if name in cls.model_fields}
-        return cls(
-            **kept, kernels=artifact.kernels if artifact else {}, toolchain=artifact and artifact.toolchain
-        )
+        if artifact:
+            kept |= {
+                "kernels": artifact.kernels,
+                "toolchain": artifact.toolchain,
+                "is_precompiled": artifact.is_precompiled,
+            }
+        return cls(**kept)
 
 
 class CandidateRow(Row):

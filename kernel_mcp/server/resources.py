@@ -16,8 +16,11 @@ from kernel_mcp.errors import Refusal
 if TYPE_CHECKING:
     from kernel_mcp.session.office import Office
 
+GUIDES = Path(__file__).with_name("guide")
 _GENERAL = {
     "guide": ("A short guide to making CUDA kernels faster.", "text/markdown"),
+    "guide/hopper": ("Tensor maps, TMA, wgmma and clusters, for sm_90.", "text/markdown"),
+    "guide/tile": ("How to write a kernel in CUDA Tile C++.", "text/markdown"),
     "device": ("The device's name and limits.", "application/json"),
 }
 _OF_A_SESSION = {
@@ -52,7 +55,7 @@ def list_templates() -> list[types.ResourceTemplate]:
 def read_resource(
     office: Callable[[], Office], agent: str, uri: str
 ) -> types.TextResourceContents | types.BlobResourceContents:
-    match = re.fullmatch(r"kernel://(?:sessions/([^/]+)/)?([^/]+)", uri)
+    match = re.fullmatch(r"kernel://(?:sessions/([^/]+)/)?(.+)", uri)
     session, name = match.groups() if match else (None, "")
     kinds = _OF_A_SESSION if session else _GENERAL
     if name not in kinds:
@@ -63,7 +66,7 @@ def read_resource(
     elif name == "device":
         content = office().device()
     else:
-        content = Path(__file__).with_name("guide.md").read_text(encoding="utf-8")
+        content = (GUIDES / f"{name.partition('/')[2] or 'basics'}.md").read_text(encoding="utf-8")
     if isinstance(content, bytes):
         return types.BlobResourceContents(
             uri=uri, mime_type=kinds[name][1], blob=base64.b64encode(content).decode()

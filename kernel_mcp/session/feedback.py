@@ -27,7 +27,7 @@ def profile_fields(profile: Profile, case: Case) -> Document:
 
 
 def _launch(launch: LaunchProfile) -> Document:
-    fields = launch.model_dump(exclude={"hardware"})
+    fields = launch.model_dump(exclude={"hardware"}, exclude_none=True)
     if hardware := launch.hardware:
         counters = hardware.model_dump(exclude={"culprits"}, exclude_none=True)
         counters["stalls"] = dict(list(hardware.stalls.items())[:_SHOWN_STALLS])

@@ -37,7 +37,7 @@ class Office:
         self._device = resolve_device(settings.device)
         self._caveat = {"timer": "model", "notice": SIMULATOR_NOTICE} if self._device == "sim" else {}
         self.results = Results(settings.results)
-        self.referee = Referee(self._device, self.results.store)
+        self.referee = Referee(self._device, self.results.store, settings.artifacts)
         self.publisher = Publisher(self.results)
 
     def close(self, patience_s: float = 30.0) -> None:
@@ -150,6 +150,7 @@ class Office:
                 "results": str(self.results.folder),
                 "device": self._device,
                 "agent": agent,
+                "artifacts": self.settings.artifacts and str(self.settings.artifacts),
                 "limits": dict(self.settings.limits),
             },
             "device_index": None if self._device == "sim" else int(self._device.removeprefix("cuda:")),

@@ -15,6 +15,7 @@ _PRINTED_CHARACTERS = 1500
 _SHOWN_DIAGNOSTICS = 6
 
 REPEATED = {"repeated": "This is the earlier result for the same source. Nothing was charged."}
+AFTER_NO_TOOLCHAIN = "Nothing was charged. Tell the user, and go on with ordinary CUDA."
 AFTER_CLOSE = "The session is closed. Tell the user the result and where the evidence is."
 
 
@@ -33,7 +34,8 @@ def build_fields(build: Build) -> Document:
         shown = build.diagnostics[:_SHOWN_DIAGNOSTICS]
         fields["diagnostics"] = [diagnostic.model_dump(exclude_defaults=True) for diagnostic in shown]
         if omitted := build.omitted_diagnostics + len(build.diagnostics) - len(shown):
-            fields["cut"] = f"{omitted} more diagnostics. Fix these first: later ones often follow from them."
+            advice = "" if build.status == "ok" else " Fix these first: later ones often follow from them."
+            fields["cut"] = f"{omitted} more diagnostics.{advice}"
     if build.kernels:
         fields["kernels"] = [
             {
@@ -45,6 +47,8 @@ def build_fields(build: Build) -> Document:
             }
             for name, kernel in build.kernels.items()
         ]
+    if build.is_precompiled:
+        fields["precompiled_with"] = build.toolchain
     return fields
 
 

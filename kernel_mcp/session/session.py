@@ -61,8 +61,13 @@ class Session:
                 with self.books.reserved("compile") as reservation:
                     build = Build.of(self._referee.compile(self.task, text))
                     with self._results.write() as db:
-                        self.books.account(db).settle(reservation)
-                        candidate = records.add_candidate(db, self.id, text, build)
+                        self.books.account(db).settle(reservation, refund=build.status == "unsupported")
+                        if build.status != "unsupported":
+                            candidate = records.add_candidate(db, self.id, text, build)
+        if candidate is None:
+            return self._conclude(
+                "unsupported", {"error": build.diagnostics[0].message}, replies.AFTER_NO_TOOLCHAIN
+            )
         fields = (
             {"candidate": candidate.name}
             | replies.build_fields(candidate.build)

@@ -22,9 +22,8 @@ SMALL = {
     "rmsnorm_bf16": {"rows": 8},
     "sobel_f32": {"height": 64, "width": 256},
     "softmax_f32": {"rows": 8},
-    "sum_f32": {
-        "n": 1 << 20
-    },  # Its tolerance is meant for a long sum, and a constant could pass a short one.
+    # Its tolerance is meant for a long sum, and a constant could pass a short one.
+    "sum_f32": {"n": 1 << 20},
     "transpose_f32": {"rows": 128, "cols": 192},
     "vector_add_f32": {"n": 16384},
 }

@@ -113,7 +113,9 @@ def test_the_child_reads_only_what_it_is_given_and_writes_nothing(tmp_path, priv
             (allowed / "new.h").touch,
             private_file.unlink,
         ]
-        results = sandbox.run_confined(lambda: [*map(attempt, actions)], readable=[allowed], **LIMITS)
+        results = sandbox.run_confined(
+            lambda: [*map(attempt, actions)], access=sandbox.Access(read=[allowed]), **LIMITS
+        )
     assert results == ["open", "", *["denied"] * 5]
 
 
@@ -138,7 +140,7 @@ def test_a_compile_that_needs_too_much_memory_is_the_candidates_fault(monkeypatc
 
 def test_a_failure_of_ours_in_the_child_is_not_blamed_on_the_candidate():
     with pytest.raises(MachineError, match="ZeroDivisionError"):
-        sandbox.run_confined(lambda: 1 / 0, readable=None, **LIMITS)
+        sandbox.run_confined(lambda: 1 / 0, access=None, **LIMITS)
 
 
 def test_compiling_leaves_no_descriptor_behind():
@@ -162,7 +164,7 @@ def test_the_child_dies_with_its_parent(tmp_path):
     code = f"""import os, pathlib, time
 from harness.compile.sandbox import run_confined
 work = lambda: (pathlib.Path({str(note)!r}).write_text(str(os.getpid())), time.sleep(60))
-run_confined(work, readable=None, timeout_s=60, memory_bytes=1 << 28)"""
+run_confined(work, access=None, timeout_s=60, memory_bytes=1 << 28)"""
     with subprocess.Popen([sys.executable, "-c", code], cwd=Path(__file__).parents[3]) as parent:
         try:
             child = wait_for(lambda: note.exists() and note.read_text())

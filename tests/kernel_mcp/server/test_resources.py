@@ -5,13 +5,17 @@ from mcp import MCPError
 
 from tests.kernel_mcp.support import kernel
 
+SHARED = ("guide", "guide/hopper", "guide/tile", "device")
+
 
 def test_every_listed_resource_can_be_read_as_its_type(agent):
     listed = agent.ask("list_resources").resources
     own = [f"sessions/{agent.session}/{name}" for name in ("brief", "history", "best.cu", "heatmap.png")]
-    assert [each.uri for each in listed] == [f"kernel://{path}" for path in ("guide", "device", *own)]
+    assert [each.uri for each in listed] == [f"kernel://{path}" for path in (*SHARED, *own)]
     templates = agent.ask("list_resource_templates").resource_templates
-    assert [t.uri_template.format(session=agent.session) for t in templates] == [r.uri for r in listed[2:]]
+    assert [t.uri_template.format(session=agent.session) for t in templates] == [
+        f"kernel://{path}" for path in own
+    ]
     for resource in listed:
         (content,) = agent.ask("read_resource", resource.uri).contents
         assert content.mime_type == resource.mime_type
@@ -32,7 +36,7 @@ def test_an_unknown_resource_is_refused(agent, path):
 def test_another_agents_session_looks_as_if_it_did_not_exist(agent, serve):
     other = serve()
     other.session = agent.session
-    assert len(other.ask("list_resources").resources) == 2
+    assert len(other.ask("list_resources").resources) == len(SHARED)
     for tool in ("status", "finish"):
         assert "There is no session" in other.refused(tool)
     with pytest.raises(MCPError, match="There is no session"):
