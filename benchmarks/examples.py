@@ -3,7 +3,9 @@
 With --tune it sweeps the values that each attempts.toml lists instead, and prints the replies.
 """
 
+import argparse
 import json
+import re
 import tempfile
 import time
 from pathlib import Path
@@ -21,11 +23,16 @@ Reply = dict[str, Any]
 HEADINGS = ("example", "case", "best attempt", "vendor call", "× vendor", "× starting kernel", "of its roof")
 
 
+def shown_attempts(task: Path) -> list[Reply]:
+    """Those marked `shown`, or else the last."""
+    attempts: list[Reply] = recorded_attempts(task)
+    return [attempt for attempt in attempts if attempt.get("shown")] or attempts[-1:]
+
+
 async def settled(agent: Agent, tool: str, **given: Any) -> Reply:
-    while (reply := await agent.call(tool, **given))[
-        "status"
-    ] == "unstable":  # Refunds run out, so this ends.
-        pass
+    reply: Reply = {"status": "unstable"}
+    while reply["status"] == "unstable":  # Refunds run out, so this ends.
+        reply = await agent.call(tool, **given)
     if reply["status"] != "ok":
         raise HarnessError(f"{tool}: {reply}")
     return reply
@@ -67,47 +74,44 @@ async def sweep(agent: Agent, name: str, values: list[str], ids: Reply) -> None:
     print(f"{name}, {time.perf_counter() - started:.0f} s: {json.dumps(shown)}\n", flush=True)
 
 
-async def main(device: str, names: list[str], jobs: int, tune: bool) -> None:
-    rows: dict[str, list[list[str]]] = {}
-    limiter = anyio.CapacityLimiter(jobs)
-
-    async def one(name: str) -> None:
-        best: Reply = recorded_attempts(EXAMPLES / name)[-1]
-        async with limiter:
-            with tempfile.TemporaryDirectory() as results:
-                async with connect(
-                    name, "--results", results, "--device", device, environment=WITHOUT_NSIGHT
-                ) as agent:
-                    brief = await agent.call("start_session")
-                    compiled = await settled(
-                        agent, "compile", session=brief["session"], source=best["source"]
-                    )
-                    ids = {"session": brief["session"], "candidate": compiled["candidate"]}
-                    if tune:
-                        print(f"{name}: vendor {brief['vendor']}", flush=True)
-                        await sweep(agent, name, best.get("tune", []), ids)
+async def main(options: argparse.Namespace, results: Path) -> None:
+    rows = []
+    for name in options.names:
+        for attempt in shown_attempts(EXAMPLES / name):
+            label = f"{name}/{Path(attempt['file']).stem}"
+            if not re.search(options.only, label):
+                continue
+            flags: list[str | Path] = [
+                "--results",
+                results,
+                "--device",
+                options.device,
+                "--agent",
+                attempt["file"],
+            ]
+            flags += ["--artifacts", options.artifacts] if options.artifacts else []
+            async with connect(name, *flags, environment=WITHOUT_NSIGHT) as agent:
+                try:
+                    session = (await agent.call("start_session"))["session"]
+                    compiled = await settled(agent, "compile", session=session, source=attempt["source"])
+                    ids = {"session": session, "candidate": compiled["candidate"]}
+                    if options.tune:
+                        await sweep(agent, label, attempt.get("tune", []), ids)
                     else:
-                        rows[name] = await judge(agent, name, Path(results), ids)
-
-    async def guarded(name: str) -> None:
-        try:
-            await one(name)
-        except HarnessError as error:  # The other examples still have figures to give.
-            print(f"{name} FAILED: {error}", flush=True)
-            rows[name] = [[name, "failed", *[""] * 5]]
-
-    async with anyio.create_task_group() as group:
-        for name in names:
-            group.start_soon(guarded, name)
+                        rows += await judge(agent, label, results, ids)
+                except HarnessError as error:  # The other examples still have figures to give.
+                    print(f"{label} FAILED: {error}", flush=True)
+                    rows.append([label, "failed", *[""] * 5])
     if rows:
         print()
-        print_table(HEADINGS, (row for name in names for row in rows.get(name, ())))
+        print_table(HEADINGS, rows)
 
 
 if __name__ == "__main__":
     parser = arguments(__doc__)
     parser.add_argument("names", nargs="*", default=example_names())
-    parser.add_argument("--jobs", type=int, default=4, help="sessions at a time; they take turns on the GPU")
+    parser.add_argument("--only", default="", help="a regular expression over example/attempt")
+    parser.add_argument("--artifacts", type=Path, help="what `kernel-mcp precompile` built for this host")
     parser.add_argument("--tune", action="store_true")
-    options = parser.parse_args()
-    anyio.run(main, options.device, options.names, options.jobs, options.tune)
+    with tempfile.TemporaryDirectory() as folder:
+        anyio.run(main, parser.parse_args(), Path(folder))

@@ -121,6 +121,7 @@ class Compiler:
         output = self._run(source, order.options, rule, order.include_dirs, order.timeout_s)
         log = diagnostics.hide_file_status(output["log"])
         findings = [*rule_findings, *diagnostics.read_log(log, source, rule.kernels, output["ptx"])]
+        findings = [each for each in findings if diagnostics.called_unused(each) not in rule.constants]
         if rule.tensor_maps:
             findings += diagnostics.copied_tensor_maps(source)
         if (

@@ -159,6 +159,12 @@ def _parse(log: str, kernels: Mapping[str, int], ptx: str) -> Iterator[Finding]:
             yield finding
 
 
+def called_unused(finding: Finding) -> str | None:
+    """The variable that this warns of. The compiler cannot see that a directive uses it."""
+    match = re.match(r'variable "(\w+)" was declared but never referenced', finding.message)
+    return match[1] if match else None
+
+
 def copied_tensor_maps(source: str) -> Iterator[Finding]:
     """Such a parameter is copied to local memory, where TMA cannot read it."""
     code = scan(source).code

@@ -21,8 +21,7 @@ Send device code only: no main(), no launcher. Comments say how to launch it:
 Example: // @launch mm<TILE><<<dim3(ceil_div(n, TILE), ceil_div(m, TILE)), dim3(TILE, TILE)>>>(a, b, c, m, n, k)
 Several @launch lines run in order. Write every template argument. For grid.sync(): @launch cooperative kernel<<<...
 Expressions are C's, over the task's scalars, file-scope #define and constexpr constants (no #if, no macro arguments), sizeof(type), sm_count, ceil_div, min and max.
-An argument is a buffer, a cast one like (const float4*)a, a workspace, nullptr or an expression.
-On sm_90 and newer: @launch cluster(2) kernel<<<..., and // @tensor_map name buffer box(x, y) swizzle(128), passed to a `const __grid_constant__ CUtensorMap` (resource kernel://guide/hopper). CUDA Tile C++ kernels launch as <<<grid, 1>>> (kernel://guide/tile)."""  # noqa: E501
+An argument is a buffer, a cast one like (const float4*)a, a workspace, nullptr or an expression."""  # noqa: E501
 
 NAMES = ("launch", "workspace", "zero", "options", "tensor_map")
 MAX_DIRECTIVES = 256

@@ -114,7 +114,7 @@ def _table(record: Reply) -> Table:
         )
     for reply in record["submissions"]:
         if reply["status"] == "ok":
-            result = Text("new leader", "green") if reply["is_best"] else Text("correct")
+            result = Text("new leader", "green") if reply["is_best"] else Text("correct, no lead")
             figures = [
                 *(output.duration(case["latency_ms"]) for case in reply["cases"]),
                 f"{reply['speedup']:.2f}×",

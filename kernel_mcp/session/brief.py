@@ -2,6 +2,7 @@
 
 from harness.buffers import Buffer
 from harness.compile import DIRECTIVE_HELP
+from harness.device import DeviceInfo
 from harness.lock import Lock
 from harness.task import Task
 from kernel_mcp.evidence.documents import Document, vendor_fields
@@ -52,9 +53,20 @@ def brief(task: Task, lock: Lock, starting_source: str) -> Document:
         },
         "rules": _RULES,
         "directives": DIRECTIVE_HELP,
+        "guides": _guides(device),
         "candidate": "c0",
         "source": starting_source,
     }
+
+
+def _guides(device: DeviceInfo) -> dict[str, str]:
+    """Only those that are of use on this device."""
+    guides = {"kernel://guide": "Making a kernel faster."}
+    if device.kind == "gpu":
+        guides["kernel://guide/tile"] = "CUDA Tile C++ kernels, launched as <<<grid, 1>>>."
+        if device.arch == "sm_90a":
+            guides["kernel://guide/hopper"] = "@tensor_map, TMA, wgmma and @launch cluster(2)."
+    return guides
 
 
 def _terms(buffer: Buffer) -> Document:

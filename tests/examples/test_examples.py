@@ -1,4 +1,4 @@
-"""Every example's kernels, on the simulator. Only the performance cases are changed, to shrink them."""
+"""Every example's kernels, on both back ends. Only the performance cases are changed, to shrink them."""
 
 import math
 import re
@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.examples import shown_attempts
 from harness.compile import Compiler
+from harness.compile.tile import uses_tile
 from harness.referee import Referee
 from harness.task import load_task
 from kernel_mcp.catalog import EXAMPLES, example_names
@@ -16,6 +18,7 @@ from tests.examples.shrinking import shrunk_copy
 SMALL = {
     "causal_attention_f16": {"heads": 2, "seq": 16},
     "gaussian_blur_f32": {"height": 64, "width": 256},
+    "gemm_bf16": {"m": 64, "n": 64, "k": 64},
     "histogram_u8": {"n": 8192},
     "matmul_f32": {"m": 32, "n": 32, "k": 32},
     "prefix_scan_i32": {"n": 8192},
@@ -28,6 +31,8 @@ SMALL = {
     "vector_add_f32": {"n": 16384},
 }
 NEEDS_TENSOR_CORES = {"causal_attention_f16/02_tensor_cores.cu"}
+NEEDS_HOPPER = {"gemm_bf16/02_tma_wgmma.cu", "gemm_bf16/03_cuda_tile.cu", "histogram_u8/02_cluster.cu"}
+NEEDS_A_GPU = {"gemm_bf16/01_mma_sync.cu", *NEEDS_HOPPER}
 WRONG_ON_PURPOSE = {"matmul_f32/04_async_strips.cu"}  # The demo shows it being rejected.
 
 
@@ -45,8 +50,8 @@ def with_software_mma(source):
 
 
 @pytest.fixture(scope="module")
-def referee():
-    with Referee.temporary("sim") as referee:
+def referee(device):
+    with Referee.temporary(device) as referee:
         yield referee
 
 
@@ -87,24 +92,34 @@ def test_an_example_locks_and_its_attempts_pass_its_cases_and_holdouts(name, ref
     assert [warning for warning in lock.calibration.warnings if "would pass" in warning] == []
     assert lock.calibration.tolerance_used < 0.5
 
-    def outcome_of(source):
+    def status_of(source):
         compiled = referee.compile(task, source)
-        assert compiled.artifact, compiled.log
-        return referee.evaluate(lock, compiled.artifact, "validate")
+        if compiled.artifact is None:
+            return compiled.status, compiled.log
+        outcome = referee.evaluate(lock, compiled.artifact, "validate")
+        return outcome.status, outcome.message
 
+    is_simulated = referee.device.kind == "sim"
     for attempt in attempts(name):
         label, source = f"{name}/{attempt['file']}", source_of(name, attempt)
-        if label in NEEDS_TENSOR_CORES:
-            assert outcome_of(source).status == "unsupported"
+        if label in NEEDS_HOPPER and referee.device.arch != "sm_90a":
+            continue
+        if is_simulated and label in NEEDS_TENSOR_CORES:
+            assert status_of(source)[0] == "unsupported"
             source = with_software_mma(source)
-        outcome = outcome_of(source)
         expected = "wrong_result" if label in WRONG_ON_PURPOSE else "ok"
-        assert outcome.status == expected, f"{label}: {outcome.message}"
+        if (is_simulated and label in NEEDS_A_GPU) or (
+            uses_tile(source) and not referee.toolchain.tile_version
+        ):
+            expected = "unsupported"
+        status, message = status_of(source)
+        assert status == expected, f"{label}: {message}"
 
 
-@pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
 @pytest.mark.parametrize("name", example_names())
-def test_the_best_attempt_compiles_for_ampere_and_hopper_without_spills(name, arch, compiler):
-    compiled = compiler.compile(source_of(name, attempts(name)[-1]), arch=arch)
-    assert compiled.artifact, compiled.log
-    assert [kernel.symbol for kernel in compiled.artifact.kernels.values() if kernel.spill_store_bytes] == []
+def test_the_best_attempts_compile_without_spills_and_for_ampere_too_unless_they_need_hopper(name, compiler):
+    for attempt in shown_attempts(EXAMPLES / name):
+        for arch in ["sm_90a"] if f"{name}/{attempt['file']}" in NEEDS_HOPPER else ["sm_80", "sm_90a"]:
+            compiled = compiler.compile(attempt["source"], arch=arch)
+            assert compiled.artifact, compiled.diagnostics
+            assert [kernel for kernel in compiled.artifact.kernels.values() if kernel.spill_store_bytes] == []
