@@ -42,7 +42,7 @@ def count(ordinal: int, workload: Workload, trial: Trial, report: Path | None) -
         )
     with tempfile.TemporaryDirectory(prefix="kernel-mcp-") as name:
         folder = Path(name)
-        (folder / SOURCE_NAME).write_text(trial.compiled.artifact.source, errors="replace")
+        (folder / SOURCE_NAME).write_text(trial.compiled.artifact.source, "utf-8", "replace")
         made, notes_file = folder / "report.ncu-rep", folder / "notes"
         launches = min(len(trial.compiled.plan.launches), MOST_LAUNCHES)
         options = ["--clock-control", "none", "--launch-count", str(launches), "--metrics", ",".join(METRICS)]

@@ -1,6 +1,7 @@
 """The `kernel-mcp` command. Exit 0 is success, 1 a failed check, 2 bad input."""
 
 import importlib
+import io
 import logging
 import sys
 from typing import Any
@@ -62,4 +63,6 @@ def main() -> None:
         sys.exit(
             "kernel-mcp runs on Linux. From Windows use WSL2; from a Mac, `kernel-mcp config CLIENT --ssh HOST`."
         )
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A terminal that is not UTF-8 may have no µ or ×.
     cli(prog_name="kernel-mcp")

@@ -33,6 +33,6 @@ def provenance() -> dict[str, str | bool | None]:
 def _git(root: Path, *arguments: str) -> str:
     command = ["git", "--no-optional-locks", "-C", str(root), *arguments]
     done = subprocess.run(
-        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=True, timeout=10
+        command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", check=True, timeout=10
     )
     return done.stdout.strip()

@@ -1,6 +1,7 @@
 """Exit 0 is success, 1 a failed check and 2 bad input, with or without --json."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -47,6 +48,12 @@ def test_the_installed_command_works_beside_a_users_own_harness_and_budgets():
     done = subprocess.run([program, "check", AFFINE, *SIM, "--json"], capture_output=True, check=True)
     found = json.loads(done.stdout)
     assert (found["ok"], found["timer"], list(found["baseline_ms"])) == (True, "model", ["1"])
+
+
+def test_a_terminal_that_is_not_utf8_still_gets_the_result():
+    program = [Path(sys.executable).with_name("kernel-mcp"), "try", AFFINE, AFFINE / "initial.cu", *SIM]
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert b"1.00?" in subprocess.run(program, capture_output=True, check=True, env=ascii_only).stdout
 
 
 def test_the_version_is_printed():
