@@ -129,8 +129,7 @@ class Execution:
             self.grid_barrier = self.memory.add("the grid's barrier", 32, np.zeros(32, np.uint8)).base
         symbols = {}
         for parameter, argument in zip(function.parameters, launch.args, strict=True):
-            if isinstance(argument, TensorMap):
-                raise Unsupported("a tensor map", launch.line)
+            assert not isinstance(argument, TensorMap), "the device refuses these before any launch"
             raw = (
                 self.named[argument.name].base.to_bytes(8, "little")
                 if isinstance(argument, Pointer)
