@@ -1,6 +1,7 @@
 """Each example's best attempt beside its vendor call, through a real client: `submit`, then the audit.
 
-With --tune it sweeps the values that each attempts.toml lists instead, and prints the replies.
+With --tune it sweeps the values that each attempts.toml lists instead, profiles the winner with Nsight
+Compute, and prints the replies.
 """
 
 import argparse
@@ -8,6 +9,7 @@ import json
 import re
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +17,10 @@ import anyio
 
 from benchmarks.common import WITHOUT_NSIGHT, arguments, print_table
 from harness.errors import HarnessError
+from harness.referee import Referee
 from kernel_mcp.catalog import EXAMPLES, example_names
 from kernel_mcp.cli.demo import recorded_attempts
+from kernel_mcp.evidence.database import Results
 from kernel_mcp.server.client import Agent, connect
 
 Reply = dict[str, Any]
@@ -68,14 +72,28 @@ async def judge(agent: Agent, name: str, results: Path, ids: Reply) -> list[list
 
 
 async def sweep(agent: Agent, name: str, values: list[str], ids: Reply) -> None:
-    started = time.perf_counter()
-    reply = await agent.call("tune", values=values, **ids) if values else await agent.call("time", **ids)
-    shown = {field: value for field, value in reply.items() if field not in ("session", "budget", "next")}
-    print(f"{name}, {time.perf_counter() - started:.0f} s: {json.dumps(shown)}\n", flush=True)
+    for tool in ("tune" if values else "time", "profile"):
+        started = time.perf_counter()
+        reply = await agent.call(tool, **ids, **({"values": values} if tool == "tune" else {}))
+        shown = {field: value for field, value in reply.items() if field not in ("session", "budget", "next")}
+        print(f"{name}, {tool}, {time.perf_counter() - started:.0f} s: {json.dumps(shown)}\n", flush=True)
+        ids = ids | {"candidate": reply["candidate"]}
+
+
+def lock_together(names: list[str], device: str, results: Path) -> None:
+    """Locking is mostly NumPy's work, so it is done side by side, before anything is measured."""
+    referee, started = Referee(device, Results(results).store), time.perf_counter()
+    try:
+        with ThreadPoolExecutor(6) as threads:
+            list(threads.map(referee.lock, (EXAMPLES / name for name in names)))
+    finally:
+        referee.close()
+    print(f"Locked in {time.perf_counter() - started:.0f} s.", flush=True)
 
 
 async def main(options: argparse.Namespace, results: Path) -> None:
     rows = []
+    lock_together(options.names, options.device, results)
     for name in options.names:
         for attempt in shown_attempts(EXAMPLES / name):
             label = f"{name}/{Path(attempt['file']).stem}"
@@ -90,7 +108,7 @@ async def main(options: argparse.Namespace, results: Path) -> None:
                 attempt["file"],
             ]
             flags += ["--artifacts", options.artifacts] if options.artifacts else []
-            async with connect(name, *flags, environment=WITHOUT_NSIGHT) as agent:
+            async with connect(name, *flags, environment={} if options.tune else WITHOUT_NSIGHT) as agent:
                 try:
                     session = (await agent.call("start_session"))["session"]
                     compiled = await settled(agent, "compile", session=session, source=attempt["source"])
