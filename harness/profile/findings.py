@@ -31,6 +31,7 @@ Kind = Literal[
 MOST_FINDINGS = 3
 _WORTH_SAYING = 0.1
 _NEAR_THE_ROOF = 0.85
+_BUSY_TENSOR_CORES = 0.8
 _ENOUGH_OCCUPANCY = 0.5
 _UNKNOWN = 0.6
 """How much a kernel is taken to wait on a resource, where no counter says."""
@@ -95,6 +96,17 @@ def advise(
             f"It runs at {roofline.share_of_roof:.0%} of this GPU's {roofline.bound_by} roof: little is left."
         )
         return (Advice(kind="at_the_roof", text=text),)
+    # Such a kernel has few warps, which mostly wait, by design. Advice on either would mislead.
+    busy = sum(
+        weight * (launch.hardware.tensor_core_use or 0)
+        for launch, weight in zip(launches, _weights(launches), strict=True)
+        if launch.hardware
+    )
+    if busy >= _BUSY_TENSOR_CORES:
+        text = (
+            f"Its tensor cores are busy {busy:.0%} of the time: only its start and end are left to overlap."
+        )
+        return (Advice(kind="at_the_roof", text=text),)
     guesses = list(_of_waste(_simulated(counters), "It")) if counters else []
     for launch, weight in zip(launches, _weights(launches), strict=True):
         guesses += [replace(guess, gain=guess.gain * weight) for guess in _of_launch(info, launch)]
@@ -108,6 +120,8 @@ def advise(
         remedy = "widen its accesses and keep more of them in flight"
         if roofline.bound_by != "memory":
             remedy = "compute a tile of results in each thread, from registers"
+        if not any(launch.hardware for launch in launches):
+            remedy = f"with no counters, check for uncoalesced access, bank conflicts and divergence; then {remedy}"
         text = f"It reaches {roofline.share_of_roof:.0%} of this GPU's {roofline.bound_by} roof: {remedy}."
         return (Advice(kind="far_from_the_roof", text=text),)
     best: dict[Kind, _Guess] = {}

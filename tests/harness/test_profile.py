@@ -111,3 +111,13 @@ def test_without_counters_spills_and_occupancy_are_still_named():
 
 def test_a_kernel_at_the_roof_is_told_to_stop():
     assert first(launch({"coalescing": 0.5}, occupancy=0.1), share=0.93).kind == "at_the_roof"
+
+
+def test_a_kernel_whose_tensor_cores_are_busy_is_not_told_to_raise_its_occupancy():
+    few_warps = {"occupancy": 0.19, "limited_by": "registers"}
+    assert "busy 83%" in first(launch({"tensor_core_use": 0.83}, **few_warps), share=0.79).text
+    assert first(launch({"tensor_core_use": 0.3}, **few_warps), share=0.3).kind == "low_occupancy"
+
+
+def test_without_counters_the_faults_that_they_would_name_are_listed():
+    assert "bank conflicts" in first(launch()).text

@@ -16,9 +16,9 @@
 
 #include <cuda_fp16.h>
 
-#define WARPS 4
+#define WARPS 8
 #define STRIPS 1
-#define KEYS 64
+#define KEYS 128
 #define STAGES 2
 #define THREADS (32 * WARPS)
 #define QUERIES (16 * STRIPS * WARPS)

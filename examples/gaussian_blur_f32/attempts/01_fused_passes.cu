@@ -5,7 +5,7 @@
 // stored. Taller patches repeat fewer lines of their neighbours, but take more registers.
 
 #define ROWS 8
-#define BLOCK_X 32
+#define BLOCK_X 64
 #define BLOCK_Y 4
 
 constexpr int RADIUS = 4;  // One float4 to either side.

@@ -6,8 +6,8 @@
 
 #include <cuda_bf16.h>
 
-#define STAGES 3
-#define GROUP 8
+#define STAGES 2
+#define GROUP 16
 constexpr int TILE = 128, DEPTH = 64, THREADS = 128;
 constexpr int SLAB_BYTES = TILE * DEPTH * 2;
 

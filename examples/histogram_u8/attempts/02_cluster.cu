@@ -6,7 +6,7 @@
 
 #include <cooperative_groups.h>
 
-#define CLUSTER 4
+#define CLUSTER 2
 #define THREADS 512
 #define VECTORS 2
 #define BLOCKS_PER_SM 2

@@ -4,7 +4,7 @@
 // posts its own total at once, and walks back over the others' posts, adding totals until it meets a
 // tile that already knows its whole prefix. Then it posts its own prefix, to shorten later walks.
 
-#define THREADS 256
+#define THREADS 512
 #define VECTORS 8
 #define TILE (4 * VECTORS * THREADS)
 

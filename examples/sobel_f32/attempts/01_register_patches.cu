@@ -5,7 +5,7 @@
 // inside of another, so the caches serve it and no shared memory is needed.
 
 #define ROWS 4
-#define BLOCK_X 32
+#define BLOCK_X 128
 #define BLOCK_Y 4
 
 // The exact square root takes a branch and a refinement; the approximate one is within the tolerance.

@@ -4,9 +4,9 @@
 // and a thread asks for all its VECTORS float4s of a tile before it adds any. More blocks than fit at
 // once let a fast SM take over work from a slow one, at the price of one atomic each.
 
-#define THREADS 256
+#define THREADS 512
 #define VECTORS 4
-#define BLOCKS_PER_SM 32
+#define BLOCKS_PER_SM 128
 #define TILE (THREADS * VECTORS)
 
 // Every lane gets the sum of all 32.

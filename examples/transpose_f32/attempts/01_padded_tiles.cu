@@ -6,7 +6,7 @@
 
 #define TILE_ROWS 64
 #define TILE_COLS 64
-#define WARPS 8
+#define WARPS 16
 // The order of the tiles: down the input, so that blocks running together write adjacent memory, or
 // across it, so that they read adjacent memory.
 #define DOWN_FIRST 1

@@ -3,7 +3,7 @@
 // Memory runs at full speed only while bandwidth x latency bytes are on their way, which is tens of
 // kilobytes for each SM. So a thread asks for VECTORS float4s of each input before it uses any.
 
-#define THREADS 256
+#define THREADS 512
 #define VECTORS 1
 #define STREAM_LOADS 0
 
