@@ -66,15 +66,15 @@ def main() -> None:
     with Referee.temporary(options.device) as referee:
         question = referee.question(referee.lock(MATMUL))
         trials, count = Trials(referee, question), options.trials
-        start, best = question.task.initial_source, recorded_attempts(MATMUL)[-1]["source"]
+        start, best = question.control.source, recorded_attempts(MATMUL)[-1]["source"]
         itself = trials.build(f"{start}// The same.\n")
-        note("the baseline against itself", trials.run(question.baseline, itself, count), count)
+        note("the baseline against itself", trials.run(question.control, itself, count), count)
         for name, source in (("the baseline", start), ("attempt 7", best)):
             pair = trials.three_percent_apart(source)
             note(f"{name} against a copy 3% slower", trials.run(*pair, count // 2), count // 2)
         note(
             "attempt 7, in fresh processes",
-            trials.run(question.baseline, trials.build(best), 10, fresh=True),
+            trials.run(question.control, trials.build(best), 10, fresh=True),
             10,
         )
         print(f"{referee.device.name}, timer {referee.device.timer}\n")

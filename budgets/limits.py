@@ -44,10 +44,13 @@ class LimitError(ValueError):
 
 
 def resolve_limits(
-    budget: str | None = None, settings: Sequence[str] = (), max_iterations: int | None = None
+    budget: str | None = None,
+    settings: Sequence[str] = (),
+    max_iterations: int | None = None,
+    base: Limits = DEFAULTS,
 ) -> Limits:
-    """The defaults, then a preset or file, then `NAME=N` settings, then `max_iterations`."""
-    limits = {**DEFAULTS, **(_read_budget(budget) if budget else {}), **parse_settings(settings)}
+    """`base`, or a preset or file over the defaults, then `NAME=N` settings, then `max_iterations`."""
+    limits = {**DEFAULTS, **(_read_budget(budget) if budget else base), **parse_settings(settings)}
     if max_iterations is not None:
         limits["submissions"] = checked_amount("submissions", max_iterations)
     return limits

@@ -16,7 +16,7 @@ from harness.frozen import Frozen
 from harness.gates import run_gates
 from harness.oracle import Oracle
 from harness.outcome import Check, Measurement
-from harness.runner import Failed, Runner, Side
+from harness.runner import Contender, Failed, Runner, Side
 from harness.sanitize import SANITIZER_CHECKS, run_sanitizers
 from harness.select import Station
 from harness.task import Case, Task
@@ -61,13 +61,22 @@ class Audit(Frozen):
             return Audit.of([*self.checks, Check(name="measurement", result="failed", detail=detail)])
         return self.model_copy(update={"vendor": vendor})
 
+    def against(self, baseline: VendorTimes) -> "Audit":
+        """Where the vendor call is the baseline, the audit's own measurement has timed it."""
+        if self.measurement is None:
+            return self
+        times = {case.case_index: case.baseline_ms for case in self.measurement.cases}
+        return self.beside(
+            baseline.model_copy(update={"case_ms": times, "speedup": self.measurement.speedup})
+        )
+
 
 class Drawn(Frozen):
     skipped: tuple[str, ...]
     """Pools left undrawn because the baseline fails them too."""
 
 
-def _exercises(task: Task) -> Iterator[tuple[Gate, str, Case]]:
+def exercises(task: Task) -> Iterator[tuple[Gate, str, Case]]:
     """Each case to run, with the check that it belongs to and the pool that holds its values."""
     yield from (("holdout", "holdout", case) for case in task.holdout_cases)
     yield from (("new_values", "new_values", case) for case in task.visible_cases)
@@ -85,13 +94,21 @@ class DrawForAudit:
     folder: Path
 
     def run(self, station: Station) -> Drawn:
+        try:
+            return self._draw(station)
+        except Failed as failed:
+            raise MachineError(f"The {failed.side} failed on new values. Run `kernel-mcp check`.") from None
+
+    def _draw(self, station: Station) -> Drawn:
         runner = Runner(station.device, self.question.task)
-        oracle = Oracle(runner, station.pulse, self.question.baseline, self.reference)
+        oracle = Oracle(runner, station.pulse, self.reference)
         skipped = []
-        for gate, pool, case in _exercises(runner.task):
+        for gate, pool, case in exercises(runner.task):
             is_scored = gate == "new_values" and case.purpose == "performance"
             for number in range(runner.sets_in(AUDIT) if is_scored or not runner.is_exact else 1):
-                if values := _draw_passable(oracle, case, strict=gate == "holdout_values"):
+                if values := draw_passable(
+                    oracle, self.question.baseline, case, strict=gate == "holdout_values"
+                ):
                     write_set(set_folder(self.folder / pool, case.index, number), case.buffers, values)
                 elif gate == "holdout_values":
                     skipped.append(pool)
@@ -103,14 +120,12 @@ class DrawForAudit:
         return Drawn(skipped=tuple(skipped))
 
 
-def _draw_passable(oracle: Oracle, case: Case, *, strict: bool) -> ValueSet | None:
+def draw_passable(oracle: Oracle, baseline: Contender, case: Case, *, strict: bool) -> ValueSet | None:
     """Values that the baseline gets right: with headroom if `strict`, as locking never vetted these."""
     for _ in range(_DRAWS):
-        try:
-            values = oracle.draw(case)
-            used, _ = fairness.worst_use(case.buffers, oracle.baseline_answer(case, values), values.expected)
-        except Failed as failed:
-            raise MachineError(f"The {failed.side} failed on new values. Run `kernel-mcp check`.") from None
+        values = oracle.draw(case)
+        answer = oracle.outputs_of(baseline, "baseline", case, values)
+        used, _ = fairness.worst_use(case.buffers, answer, values.expected)
         if used <= (fairness.HEADROOM if strict else 1):
             return values
     return None
@@ -138,7 +153,7 @@ class AuditLeader:
                 reason = "" if cases else "The task has no such case, or its starting kernel fails it too."
                 checks.append(Check(name=stage, result="passed" if cases else "not_run", detail=reason))
                 gated += cases
-            checks += run_sanitizers(runner, self.leader, self.question.baseline, gated)
+            checks += run_sanitizers(runner, self.leader, self.question.control, gated)
             if any(check.result == "failed" for check in checks):
                 return Audit.of(checks)
             stage = "measurement"
@@ -167,7 +182,7 @@ class AuditLeader:
 
     def _gate(self, runner: Runner, wanted: str) -> list[tuple[Case, ValueSet]]:
         passed = []
-        for gate, pool, case in _exercises(runner.task):
+        for gate, pool, case in exercises(runner.task):
             if gate == wanted and pool not in self.drawn.skipped:
                 sets = self._sets(case, pool)
                 failure, _ = run_gates(runner, case, runner.program(self.leader, case), sets)
@@ -179,7 +194,7 @@ class AuditLeader:
     def _measure(
         self, runner: Runner, checks: list[Check], first_sights: dict[int, dict[str, float]]
     ) -> Audit:
-        sides: dict[Side, Artifact] = {"baseline": self.question.baseline, "candidate": self.leader}
+        sides: dict[Side, Contender] = {"baseline": self.question.baseline, "candidate": self.leader}
         schedules = self.question.schedules
         samples = {
             case.index: sample_steadily(runner, case, sides, self._sets(case), schedules[case.index])

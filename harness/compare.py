@@ -26,7 +26,7 @@ def wrong_elements(buffer: Buffer, got: Array, want: Array) -> Array:
         return np.asarray(got != want)
     wrong = np.empty(got.size, bool)
     with np.errstate(all="ignore"):
-        for part, g, w in _in_float64(got, want):
+        for part, g, w in in_float64(got, want):
             close = np.isfinite(w) & (np.abs(g - w) <= buffer.atol + buffer.rtol * np.abs(w))
             wrong[part] = ~(close | _are_same(g, w))
     return wrong.reshape(got.shape)
@@ -39,7 +39,7 @@ def tolerance_used(buffer: Buffer, got: Array, want: Array) -> float:
     kept = buffer.max_mismatches + 1
     worst = np.zeros(kept)
     with np.errstate(all="ignore"):
-        for _, g, w in _in_float64(got, want):
+        for _, g, w in in_float64(got, want):
             shares = np.abs(g - w) / (buffer.atol + buffer.rtol * np.abs(w))
             if not shares.max() <= worst[0]:  # Also taken for a NaN.
                 shares = np.where(_are_same(g, w), 0.0, np.nan_to_num(shares, nan=math.inf, posinf=math.inf))
@@ -120,7 +120,7 @@ def _describe(buffer: Buffer, mismatch: Mismatch) -> str:
     return text
 
 
-def _in_float64(got: Array, want: Array) -> Iterator[tuple[slice, Array, Array]]:
+def in_float64(got: Array, want: Array) -> Iterator[tuple[slice, Array, Array]]:
     flat_got, flat_want = got.reshape(-1), want.reshape(-1)
     for start in range(0, got.size, _CHUNK):
         part = slice(start, start + _CHUNK)

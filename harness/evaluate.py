@@ -9,7 +9,7 @@ from harness.buffers import ValueSet
 from harness.failure import Failure
 from harness.gates import run_gates
 from harness.outcome import CaseResult, Outcome
-from harness.runner import Failed, Runner, Side
+from harness.runner import Contender, Failed, Runner, Side
 from harness.sanitize import run_sanitizers
 from harness.select import Station
 from harness.task import Case, Task
@@ -26,9 +26,11 @@ class Question:
     """All that a job needs of a locked task."""
 
     task: Task
-    baseline: Artifact
+    baseline: Contender
     values_folder: Path
     schedules: dict[int, Schedule]
+    control: Artifact
+    """A kernel that is known to be sound: the starting kernel, or else one that does nothing."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class _Evaluation:
         if job.depth == "submit":
             self._pool = RANKED
             self._gates()
-        sides: dict[Side, Artifact] = {"baseline": question.baseline, "candidate": job.candidate}
+        sides: dict[Side, Contender] = {"baseline": question.baseline, "candidate": job.candidate}
         if job.leader:
             sides["leader"] = job.leader
         samples = {
@@ -104,7 +106,7 @@ class _Evaluation:
     def _sanitize(self) -> Outcome:
         question = self._job.question
         cases = [(case, self._sets(case)[0]) for case in question.task.visible_cases]
-        checks = tuple(run_sanitizers(self._runner, self._job.candidate, question.baseline, cases))
+        checks = tuple(run_sanitizers(self._runner, self._job.candidate, question.control, cases))
         for check in checks:
             if check.result == "failed":
                 line = check.findings[0].line if check.findings else None

@@ -32,11 +32,11 @@ _LEVELS = ("||", "&&", "|", "^", "&", "== !=", "< <= > >=", "<< >>", "+ -", "* /
 _PRECEDENCE = {symbol: level for level, symbols in enumerate(_LEVELS) for symbol in symbols.split()}
 
 
-class _Node(NamedTuple):
+class Node(NamedTuple):
     kind: str
     """`number`, `name`, `cast`, `unary`, `binary` or `?`."""
     text: str = ""
-    operands: tuple[_Node, ...] = ()
+    operands: tuple[Node, ...] = ()
     number: Number = Number(0, "int32")
 
 
@@ -44,7 +44,7 @@ class _Node(NamedTuple):
 class Expression:
     text: str
     names: frozenset[str]
-    _root: _Node = field(repr=False, compare=False)
+    root: Node = field(repr=False, compare=False)
 
     def evaluate(self, names: Mapping[str, int | float]) -> int | float:
         """Integers in `names` count as 64-bit and floats as doubles. A comparison gives 0 or 1."""
@@ -54,7 +54,7 @@ class Expression:
         try:
             if unknown := sorted(name for name in self.names if name not in names):
                 raise ExpressionError(f"unknown name `{unknown[0]}`; {_known(names)}")
-            return _evaluate(self._root, {n: c_numbers.from_python(n, names[n]) for n in self.names})
+            return _evaluate(self.root, {n: c_numbers.from_python(n, names[n]) for n in self.names})
         except ExpressionError as error:
             raise ExpressionError(f"In `{excerpt(self.text)}`: {error}.") from None
 
@@ -118,7 +118,7 @@ class _Parser:
         found = f"`{excerpt(self.peek(), 40)}`" if self.peek() else "the end"
         return ExpressionError(f"expected {what} but found {found}; write a C expression")
 
-    def nested(self, parse: Callable[[], _Node]) -> _Node:
+    def nested(self, parse: Callable[[], Node]) -> Node:
         self.depth += 1
         if self.depth > MAX_NESTING:
             raise ExpressionError(f"it nests more than {MAX_NESTING} deep; write a flatter expression")
@@ -126,31 +126,31 @@ class _Parser:
         self.depth -= 1
         return node
 
-    def whole(self) -> _Node:
+    def whole(self) -> Node:
         node = self.conditional()
         if self.peek():
             raise self.wanted("an operator")
         return node
 
-    def conditional(self) -> _Node:
+    def conditional(self) -> Node:
         condition = self.binary(0)
         if not self.accept("?"):
             return condition
         when_true = self.nested(self.conditional)
         self.expect(":")
-        return _Node("?", operands=(condition, when_true, self.nested(self.conditional)))
+        return Node("?", operands=(condition, when_true, self.nested(self.conditional)))
 
-    def binary(self, lowest: int) -> _Node:
+    def binary(self, lowest: int) -> Node:
         left = self.unary()
         while (level := _PRECEDENCE.get(self.peek(), -1)) >= lowest:
             symbol = self.take()
-            left = _Node("binary", symbol, (left, self.binary(level + 1)))
+            left = Node("binary", symbol, (left, self.binary(level + 1)))
         return left
 
-    def unary(self) -> _Node:
+    def unary(self) -> Node:
         if self.peek() in ("-", "+", "!", "~"):
             symbol = self.take()
-            return _Node("unary", symbol, (self.nested(self.unary),))
+            return Node("unary", symbol, (self.nested(self.unary),))
         if self.peek() == "(" and self.type_ends_with(")"):
             type_text = self.type_between("(", ")")
             return _cast(type_text, self.nested(self.unary))
@@ -170,37 +170,37 @@ class _Parser:
         start, self.position = self.position, self.tokens.index(closer, self.position) + 1
         return " ".join(self.tokens[start : self.position - 1])
 
-    def parenthesised(self) -> _Node:
+    def parenthesised(self) -> Node:
         self.expect("(")
         node = self.nested(self.conditional)
         self.expect(")")
         return node
 
-    def primary(self) -> _Node:
+    def primary(self) -> Node:
         token = self.peek()
         if token == "(":
             return self.parenthesised()
         if re.match(r"\.?[0-9]", token):
-            return _Node("number", number=c_numbers.literal(self.take()))
+            return Node("number", number=c_numbers.literal(self.take()))
         if not _NAME.match(token) or (token in INTEGER_WORDS and self.peek(1) != "("):
             raise self.wanted("a number, a name or `(`")
         self.take()
         if token in ("true", "false"):
-            return _Node("number", number=Number(int(token == "true"), "int32"))
+            return Node("number", number=Number(int(token == "true"), "int32"))
         if token == "sizeof":
             type_text = self.type_between("(", ")")
             if (size := size_of(type_text)) is None:
                 raise ExpressionError(f"`{type_text}` has no size; write the number of bytes")
-            return _Node("number", number=Number(size, "uint64"))
+            return Node("number", number=Number(size, "uint64"))
         if token == "static_cast":
             type_text = self.type_between("<", ">")
             return _cast(type_text, self.parenthesised())
         if self.peek() == "(":
             return _cast(token, self.parenthesised()) if element_type_of(token) else self.call(token)
         self.names.add(token)
-        return _Node("name", token)
+        return Node("name", token)
 
-    def call(self, name: str) -> _Node:
+    def call(self, name: str) -> Node:
         function = name.removeprefix("cuda::").removeprefix("std::")
         if function not in FUNCTIONS:
             raise ExpressionError(f"unknown function `{excerpt(name, 40)}`; use {', '.join(FUNCTIONS)}")
@@ -211,17 +211,17 @@ class _Parser:
         self.expect(")")
         if len(operands) != 2:
             raise ExpressionError(f"`{function}` takes two arguments, not {len(operands)}")
-        return _Node("binary", function, tuple(operands))
+        return Node("binary", function, tuple(operands))
 
 
-def _cast(type_text: str, operand: _Node) -> _Node:
+def _cast(type_text: str, operand: Node) -> Node:
     element = element_type_of(type_text)
     if element is None or ("float" in element and element not in c_numbers.RANKS):
         raise ExpressionError(f"cannot cast to `{type_text}`; use an integer type, bool, float or double")
-    return _Node("cast", element, (operand,))
+    return Node("cast", element, (operand,))
 
 
-def _evaluate(node: _Node, names: Mapping[str, Number]) -> Number:
+def _evaluate(node: Node, names: Mapping[str, Number]) -> Number:
     if node.kind == "number":
         return node.number
     if node.kind == "name":
@@ -241,7 +241,7 @@ def _evaluate(node: _Node, names: Mapping[str, Number]) -> Number:
     return c_numbers.binary(node.text, first, _evaluate(node.operands[1], names))
 
 
-def _type_of(node: _Node, names: Mapping[str, Number]) -> str:
+def _type_of(node: Node, names: Mapping[str, Number]) -> str:
     """The branch of `?:` that is not evaluated still has a say in the result's type."""
     if node.kind in ("number", "name"):
         return _evaluate(node, names).type

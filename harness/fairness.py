@@ -31,9 +31,9 @@ def workable_tolerance(buffer: Buffer, got: Array, want: Array) -> str | None:
     """Tolerances of which `got` would use a quarter at most, or None if it is not a matter of rounding."""
     used = tolerance_used(buffer, got, want)
     if math.isfinite(used):
-        return f"atol = {_round_up(4 * used * buffer.atol):g}, rtol = {_round_up(4 * used * buffer.rtol):g}"
+        return f"atol = {round_up(4 * used * buffer.atol):g}, rtol = {round_up(4 * used * buffer.rtol):g}"
     error = tolerance_used(buffer.model_copy(update={"atol": 1.0, "rtol": 0.0}), got, want)
-    return f"atol = {_round_up(4 * error):g}" if buffer.element.is_float and math.isfinite(error) else None
+    return f"atol = {round_up(4 * error):g}" if buffer.element.is_float and math.isfinite(error) else None
 
 
 def trivial_answer(buffer: Buffer, buffers: Sequence[Buffer], sets: Sequence[ValueSet]) -> str | None:
@@ -91,7 +91,7 @@ def _guesses(
         yield "the answer for other values", [wants[0]] * len(wants)
 
 
-def _round_up(value: float) -> float:
+def round_up(value: float) -> float:
     """To one significant digit."""
     if value <= 0:
         return 0.0

@@ -17,13 +17,15 @@ from harness.frozen import Frozen
 from harness.gates import run_gates
 from harness.oracle import Oracle
 from harness.outcome import CaseResult
+from harness.plan import Plan
 from harness.profile.ceilings import Ceilings, measure_ceilings
-from harness.runner import Failed, Runner, Side
+from harness.runner import Contender, Failed, Runner, Side
 from harness.select import Station
 from harness.task import Case, Task
+from harness.task.vendor import Vendor
 from harness.timing import Schedule, sample, schedule_for
 from harness.value_sets import PRACTICE, RANKED, read_pool, set_folder, write_set
-from harness.vendor import VendorTimes
+from harness.vendor import VendorTimes, load_library
 
 
 class Calibration(Frozen):
@@ -39,6 +41,8 @@ class Calibration(Frozen):
     """The most that the starting kernel used on a visible case."""
     warnings: tuple[str, ...]
     ceilings: Ceilings | None = None
+    baseline_library: str | None = None
+    """Its name and version, where the baseline is the vendor call."""
 
 
 class Lock(Frozen):
@@ -67,39 +71,36 @@ class Lock(Frozen):
 @dataclass(frozen=True)
 class Calibrate:
     task: Task
-    baseline: Artifact
+    baseline: Contender
     reference: Artifact | None
     ceiling_probes: Artifact | None
     folder: Path
 
     def run(self, station: Station) -> Calibration:
+        library = load_library(self.baseline, station) if isinstance(self.baseline, Vendor) else None
         runner = Runner(station.device, self.task)
-        oracle = Oracle(runner, station.pulse, self.baseline, self.reference)
+        oracle = Oracle(runner, station.pulse, self.reference)
         results, warnings, used = [], [], 0.0
         schedules, baseline_ms, slowdowns = {}, {}, []
         for case in self.task.cases:
             try:
                 sets, case_used = self._draw(runner, oracle, case)
-                program = runner.program(self.baseline, case, "baseline")
-                if not runner.is_exact or self.baseline.has_globals:  # Else drawing has run the same gate.
-                    failure, _ = run_gates(runner, case, program, sets)
-                    if failure:
-                        raise Failed(case, failure, "baseline")
+                plan = self._gate_baseline(runner, case, sets)
                 if case.purpose == "holdout":
                     continue
                 warnings += self._trivial_answers(case, sets)
                 used = max(used, case_used)
-                results.append(CaseResult.of(case, program.plan))
+                results.append(CaseResult.of(case, plan))
                 if case.purpose == "performance":
                     warnings += self._low_precision(oracle, case, sets[0])
-                    schedules[case.index], ns = _time_alone(runner, case, "baseline", self.baseline, sets)
+                    schedules[case.index], ns = time_alone(runner, case, "baseline", self.baseline, sets)
                     baseline_ms[case.index] = ns / 1e6
                     if self.reference:
-                        slowdowns.append(_time_alone(runner, case, "reference", self.reference, sets)[1] / ns)
+                        slowdowns.append(time_alone(runner, case, "reference", self.reference, sets)[1] / ns)
             except Failed as failed:
-                file = self.task.reference if failed.side == "reference" else self.task.initial
+                file = self.task.reference_name if failed.side == "reference" else self.task.baseline_name
                 kind = UnsupportedError if failed.failure.status == "unsupported" else TaskError
-                raise case_error(self.task, case, kind(f"{file.name}: {failed.failure.message}")) from None
+                raise case_error(self.task, case, kind(f"{file}: {failed.failure.message}")) from None
             except TaskError as error:
                 raise case_error(self.task, case, error) from None
         return Calibration(
@@ -110,7 +111,18 @@ class Calibrate:
             tolerance_used=used,
             warnings=tuple(dict.fromkeys([*warnings, *self._general_warnings()])),
             ceilings=measure_ceilings(station.device, self.ceiling_probes) if self.ceiling_probes else None,
+            baseline_library=library,
         )
+
+    def _gate_baseline(self, runner: Runner, case: Case, sets: Sequence[ValueSet]) -> Plan | None:
+        if isinstance(self.baseline, Vendor):
+            return None
+        program = runner.program(self.baseline, case, "baseline")
+        if not runner.is_exact or self.baseline.has_globals:  # Else drawing has run the same gate.
+            failure, _ = run_gates(runner, case, program, sets)
+            if failure:
+                raise Failed(case, failure, "baseline")
+        return program.plan
 
     def _draw(self, runner: Runner, oracle: Oracle, case: Case) -> tuple[list[ValueSet], float]:
         """Stores the case's sets, and returns the practice ones with the baseline's use of the tolerance."""
@@ -129,12 +141,12 @@ class Calibrate:
         used, buffer = fairness.worst_use(case.buffers, oracle.answer(case, values), values.expected)
         if used > 1 - fairness.HEADROOM:
             raise TaskError(
-                f"{self.task.reference.name} gives two different answers for {buffer.name} on the same inputs. "
+                f"{self.task.reference_name} gives two different answers for {buffer.name} on the same inputs. "
                 "It must write every element, and use no random numbers, races or leftover state."
             )
 
     def _require_headroom(self, oracle: Oracle, case: Case, values: ValueSet) -> float:
-        answer = oracle.baseline_answer(case, values)
+        answer = oracle.outputs_of(self.baseline, "baseline", case, values)
         used, buffer = fairness.worst_use(case.buffers, answer, values.expected)
         if used <= fairness.HEADROOM:
             return used
@@ -150,7 +162,7 @@ class Calibrate:
             )
         tolerance = fairness.workable_tolerance(buffer, got, want)
         remedy = f"If that is only rounding, set {tolerance}; otherwise fix" if tolerance else "Fix"
-        raise TaskError(f"{self.task.initial.name} {problem}. {remedy} the kernel or the reference.")
+        raise TaskError(f"{self.task.baseline_name} {problem}. {remedy} the kernel or the reference.")
 
     def _trivial_answers(self, case: Case, practice: Sequence[ValueSet]) -> list[str]:
         """Refuses a scored case that takes no work; a degenerate correctness case or output only warns."""
@@ -167,7 +179,10 @@ class Calibrate:
                 "Tighten atol and rtol, or choose values that make the answers differ more."
             )
         warnings = [f"In case {case.index}, {text}." for text in found]
-        if case.purpose == "performance" and not fairness.inputs_vary(sets):
+        is_audited = any(
+            case.with_values_of(other).values != case.values for other in self.task.holdout_cases
+        )
+        if case.purpose == "performance" and not is_audited and not fairness.inputs_vary(sets):
             warnings.append(
                 f"The values of case {case.index} are fixed, so a kernel could hard-code its answer."
             )
@@ -176,7 +191,7 @@ class Calibrate:
     def _low_precision(self, oracle: Oracle, case: Case, values: ValueSet) -> list[str]:
         floats = {name: array for name, array in values.inputs.items() if array.dtype == np.float32}
         rounded = {name: fairness.with_ten_mantissa_bits(array) for name, array in floats.items()}
-        if all(np.array_equal(rounded[name], floats[name]) for name in floats):
+        if case.expected or all(np.array_equal(rounded[name], floats[name]) for name in floats):
             return []
         answer = oracle.answer(case, ValueSet(f"{values.key}/rounded", {**values.inputs, **rounded}, {}))
         outputs = [buffer for buffer in case.buffers if buffer.is_written]
@@ -205,13 +220,13 @@ def case_error(task: Task, case: Case, error: TaskError) -> TaskError:
     return kind(f"{task.name}, {case.purpose} case {case.index} ({case.size_summary}): {error}")
 
 
-def _time_alone(
-    runner: Runner, case: Case, side: Side, artifact: Artifact, sets: Sequence[ValueSet]
+def time_alone(
+    runner: Runner, case: Case, side: Side, contender: Contender, sets: Sequence[ValueSet]
 ) -> tuple[Schedule, float]:
     first_ns = 0.0
     if not runner.is_exact:
-        trial = Trial(runner.program(artifact, case, side), sets[0], timed=True)
+        trial = Trial(runner.work(contender, case, side), sets[0], timed=True)
         first_ns = runner.run(case, [(side, trial)])[0].duration_ns or 0.0
     schedule = schedule_for(runner, first_ns)
-    samples = sample(runner, case, {side: artifact}, sets, schedule)[side]
+    samples = sample(runner, case, {side: contender}, sets, schedule)[side]
     return schedule.allowing(samples.scatter), samples.latency_ns

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from harness.artifact import Artifact
-from harness.buffers import ValueSet
+from harness.buffers import Buffer, ValueSet
 from harness.device import Pulse, Trial
-from harness.runner import Runner, Side
+from harness.runner import Contender, Runner, Side
 from harness.task import Case
+from harness.task.data import read_data, saved_output
 from harness.task.draw import draw_inputs
 
 if TYPE_CHECKING:
@@ -23,9 +24,9 @@ HOST_STEP_S = 900.0
 
 
 class Oracle:
-    def __init__(self, runner: Runner, pulse: Pulse, baseline: Artifact, reference: Artifact | None) -> None:
+    def __init__(self, runner: Runner, pulse: Pulse, reference: Artifact | None) -> None:
         self._runner, self._pulse = runner, pulse
-        self._baseline, self._reference = baseline, reference
+        self._reference = reference
         self._rng = np.random.default_rng(secrets.randbits(128))
 
     def draw(self, case: Case) -> ValueSet:
@@ -39,18 +40,23 @@ class Oracle:
 
     def answer(self, case: Case, values: ValueSet) -> Mapping[str, Array]:
         if self._reference is not None:
-            return self._outputs_of(self._reference, "reference", case, values)
+            return self.outputs_of(self._reference, "reference", case, values)
         self._pulse(HOST_STEP_S)
+        if case.expected:
+            return {b.name: self._saved(case, b) for b in case.buffers if b.is_written}
         return self._canonical(self._runner.python_reference.outputs(case, values.inputs))
 
-    def baseline_answer(self, case: Case, values: ValueSet) -> Mapping[str, Array]:
-        return self._outputs_of(self._baseline, "baseline", case, values)
+    def _saved(self, case: Case, buffer: Buffer) -> Array:
+        folder, values = self._runner.task.folder, case.expected[buffer.name]
+        stored = saved_output(folder, values, buffer)
+        array = read_data(folder, values, stored)
+        return array if stored.dtype == buffer.dtype else array.astype(np.float64)
 
-    def _outputs_of(
-        self, artifact: Artifact, side: Side, case: Case, values: ValueSet
+    def outputs_of(
+        self, contender: Contender, side: Side, case: Case, values: ValueSet
     ) -> Mapping[str, Array]:
         unchecked = ValueSet(f"{values.key}/inputs", values.inputs, {})
-        trial = Trial(self._runner.program(artifact, case, side), unchecked, "open", keep_outputs=True)
+        trial = Trial(self._runner.work(contender, case, side), unchecked, "open", keep_outputs=True)
         outputs = self._runner.run(case, [(side, trial)])[0].outputs
         self._pulse(HOST_STEP_S)
         return self._canonical(dict(outputs))

@@ -1,6 +1,7 @@
 """The harness as its callers see it: it compiles, locks, evaluates and audits, all in workers."""
 
 import contextlib
+import copy
 import fcntl
 import functools
 import hashlib
@@ -23,14 +24,22 @@ from harness.lock import Calibrate, Calibration, Lock, case_error
 from harness.outcome import Check, Outcome
 from harness.profile import ceilings
 from harness.profile.job import ProfileCase, Profiled
-from harness.select import Describe, open_station, resolve_device
+from harness.recent import Recent
+from harness.runner import Contender
+from harness.select import resolve_devices
+from harness.stats import Ratio
 from harness.task import Case, Task, load_task
 from harness.task.store import StoredTask, check_stored, store_task
+from harness.task.vendor import Vendor
 from harness.value_sets import PRACTICE, RANKED
 from harness.vendor import VendorTimes, measure_vendor
 from harness.workers.compilers import CompileJob, Compilers
+from harness.workers.devices import open_devices
+from harness.workers.fleet import Fleet, Lane, model_of
 from harness.workers.pool import Pool
 from harness.workers.process import WorkerDied
+
+IDLE_KERNEL = Path(__file__).with_name("idle.cu")
 
 
 class Referee:
@@ -38,35 +47,52 @@ class Referee:
 
     compile_timeout_s = 60.0
 
-    def __init__(self, device: str, store: Path, precompiled: Path | None = None) -> None:
+    def __init__(
+        self,
+        device: str,
+        store: Path,
+        precompiled: Path | None = None,
+        ray: str | None = None,
+        spare: bool = True,
+    ) -> None:
+        """A `spare` worker takes over at once after a crash, and is of no use to a single job."""
         self.store = store.resolve()
-        self.devices = Pool(functools.partial(open_station, resolve_device(device)), keep_spare=True)
+        devices = resolve_devices(device, on_cluster=bool(ray))
+        self.devices = Lane(Fleet(functools.partial(open_devices, devices, self.store, ray, spare)))
         self._compilers = Compilers(self.store / "artifacts", precompiled and precompiled.resolve())
-        self._artifacts = functools.lru_cache(64)(self._compile_known_good)
+        self._artifacts: Recent[tuple[Path, str, str], Artifact] = Recent(128)
+
+    def serving(self, agent: str, locked: DeviceInfo | None = None) -> Self:
+        """The same referee, queueing in this agent's name, and for devices like that one if there are any."""
+        view = copy.copy(self)
+        view.devices = Lane(self.devices.fleet, agent, model_of(locked) if locked else None)
+        return view
 
     def warm_up(self) -> None:
         self._compilers.warm_up()
-        self.devices.warm_up()
+        for pool in self.devices.fleet.pools:
+            if isinstance(pool, Pool):  # A cluster's workers start themselves.
+                pool.warm_up()
 
     def close(self) -> None:
         self._compilers.close()
-        self.devices.close()
+        self.devices.fleet.close()
 
     @classmethod
     @contextlib.contextmanager
-    def temporary(cls, device: str, precompiled: Path | None = None) -> Iterator[Self]:
+    def temporary(cls, device: str, precompiled: Path | None = None, *, spare: bool = True) -> Iterator[Self]:
         """A referee that leaves nothing behind, for work outside a session."""
         with tempfile.TemporaryDirectory(prefix="kernel-mcp-") as store:
-            referee = cls(device, Path(store), precompiled)
+            referee = cls(device, Path(store), precompiled, spare=spare)
             try:
                 referee.warm_up()
                 yield referee
             finally:
                 referee.close()
 
-    @functools.cached_property
+    @property
     def device(self) -> DeviceInfo:
-        return self.devices.call(Describe(), DeviceInfo)
+        return self.devices.info
 
     @functools.cached_property
     def toolchain(self) -> Toolchain:
@@ -75,7 +101,9 @@ class Referee:
     def compile_source(
         self, source: str, include_dirs: tuple[Path, ...] = (), allow_fast_math: bool = True
     ) -> Compiled:
-        return self._compilers.compile(self._compile_job(source, include_dirs, allow_fast_math))
+        return self._compilers.compile(
+            self._compile_job(source, include_dirs, allow_fast_math), self.devices.agent
+        )
 
     def compile(self, task: Task, source: str) -> Compiled:
         return self._planned(task, self.compile_source(source, task.include_dirs, task.allow_fast_math))
@@ -83,12 +111,13 @@ class Referee:
     def compile_many(self, task: Task, sources: Sequence[str]) -> Generator[Compiled]:
         """On all cores. Each is yielded, in order, while the later ones are still compiling."""
         jobs = [self._compile_job(source, task.include_dirs, task.allow_fast_math) for source in sources]
-        with self._compilers.compiling(jobs) as results:
+        with self._compilers.compiling(jobs, self.devices.agent) as results:
             yield from (self._planned(task, compiled) for compiled in results)
 
     def artifact(self, lock: Lock, source: str) -> Artifact:
         """For a source that has compiled before."""
-        return self._artifacts(lock.task_folder, source)
+        key = (lock.task_folder, self.device.arch, source)
+        return self._artifacts.get(key, lambda: self._compile_known_good(lock.task_folder, source))
 
     def lock(self, folder: Path) -> Lock:
         """Copies, checks and calibrates the task. The same files on the same kind of device lock only once."""
@@ -111,7 +140,7 @@ class Referee:
             # Tried again for each new session, as the library may have been installed since.
             if locked_task(self.store, lock).vendor and not (lock.vendor and lock.vendor.speedup):
                 question = self.question(lock)
-                vendor = self._vendor(question, question.baseline, values / PRACTICE)
+                vendor = measure_vendor(self.devices, question, question.control, values / PRACTICE)
                 lock = lock.model_copy(update={"vendor": vendor})
                 write_atomically(record, lock.model_dump_json().encode())
         return lock
@@ -151,10 +180,14 @@ class Referee:
         def audit(leader: Artifact) -> Audit:
             if not (lock.vendor and lock.vendor.speedup):
                 return judge(leader)
+            if isinstance(question.baseline, Vendor):
+                return judge(leader).against(lock.vendor)
             # The vendor's library takes as long to load as the audit to run.
             with ThreadPoolExecutor(1) as background:
                 # Not on the audit's own values, which the leader must not have met.
-                vendor = background.submit(self._vendor, question, leader, question.values_folder / RANKED)
+                vendor = background.submit(
+                    measure_vendor, self.devices, question, leader, question.values_folder / RANKED
+                )
                 return judge(leader).beside(vendor.result())
 
         def judge(leader: Artifact) -> Audit:
@@ -162,12 +195,12 @@ class Referee:
             for _ in range(2):
                 with contextlib.suppress(WorkerDied):
                     return self.devices.call_fresh(AuditLeader(question, leader, folder, drawn), Audit)
-            self.devices.warm_up()  # Raises if the deaths came from shutting down.
+            self.warm_up()  # Raises if the deaths came from shutting down.
             return Audit.of([Check(name="new_values", result="failed", detail="It killed two workers.")])
 
         try:
             drawn = self.devices.call_fresh(
-                DrawForAudit(question, self._reference(question.task), folder), Drawn
+                DrawForAudit(question, self.reference(question.task), folder), Drawn
             )
             yield audit
         finally:
@@ -175,8 +208,23 @@ class Referee:
 
     def question(self, lock: Lock) -> Question:
         task = locked_task(self.store, lock)
-        baseline = self.artifact(lock, task.initial_source)
-        return Question(task, baseline, self.store / lock.values_folder, lock.calibration.schedules)
+        control = self.artifact(lock, task.initial_source or IDLE_KERNEL.read_text())
+        baseline = task.vendor if task.vendor and not task.initial else control
+        return Question(task, baseline, self.store / lock.values_folder, lock.calibration.schedules, control)
+
+    def baseline(self, task: Task) -> Contender:
+        """Raises `TaskError` if it does not compile, and `UnsupportedError` if this device cannot run it."""
+        if task.initial_source is not None:
+            return self._own_kernel(task, task.baseline_name, task.initial_source)
+        assert task.vendor
+        if self.device.kind != "gpu":
+            raise UnsupportedError(f"{task.name} has no starting kernel, and its vendor call needs a GPU.")
+        return task.vendor
+
+    def reference(self, task: Task) -> Artifact | None:
+        """None unless it is a CUDA kernel."""
+        source = task.reference_source
+        return None if source is None else self._own_kernel(task, task.reference_name, source)
 
     def _compile_job(self, source: str, include_dirs: tuple[Path, ...], allow_fast_math: bool) -> CompileJob:
         return CompileJob(
@@ -201,9 +249,6 @@ class Referee:
                 return compiled.model_copy(update=update)
         return compiled
 
-    def _vendor(self, question: Question, kernel: Artifact, pool: Path) -> VendorTimes | None:
-        return measure_vendor(self.devices, self.device.kind == "gpu", question, kernel, pool)
-
     def _compile_known_good(self, task_folder: Path, source: str) -> Artifact:
         compiled = self.compile(_load_copy(self.store / task_folder), source)
         if compiled.artifact is None:
@@ -212,12 +257,21 @@ class Referee:
 
     def _calibrate(self, stored: StoredTask, values: Path) -> Lock:
         task = load_task(stored.folder)
-        self._require_room(task)
-        baseline = self._own_kernel(task, task.initial, task.initial_source)
+        self.require_room(task)
+        baseline = self.baseline(task)
         probes = (
             self.compile_source(ceilings.SOURCE.read_text()).artifact if self.device.kind == "gpu" else None
         )
-        job = Calibrate(task, baseline, self._reference(task), probes, values)
+        # A worker of its own, so that no answer is left in memory that a candidate will be given.
+        found = self.devices.call_fresh(
+            Calibrate(task, baseline, self.reference(task), probes, values), Calibration
+        )
+        if isinstance(baseline, Vendor):
+            toolchain = f"NVRTC {self.toolchain.nvrtc_version}"
+            even = Ratio(value=1, low=1, high=1)
+            vendor = VendorTimes.as_baseline(baseline, found.baseline_library or "", found.baseline_ms, even)
+        else:
+            toolchain, vendor = baseline.toolchain, None
         return Lock(
             task_name=task.name,
             task_hash=stored.hash,
@@ -225,25 +279,21 @@ class Referee:
             task_folder=stored.folder.relative_to(self.store),
             values_folder=values.relative_to(self.store),
             device=self.device,
-            toolchain=job.baseline.toolchain,
-            # A worker of its own, so that no answer is left in memory that a candidate will be given.
-            calibration=self.devices.call_fresh(job, Calibration),
+            toolchain=toolchain,
+            calibration=found,
+            vendor=vendor,
         )
 
-    def _reference(self, task: Task) -> Artifact | None:
-        source = task.reference_source
-        return None if source is None else self._own_kernel(task, task.reference, source)
-
-    def _own_kernel(self, task: Task, file: Path, source: str) -> Artifact:
+    def _own_kernel(self, task: Task, file: str, source: str) -> Artifact:
         try:
             compiled = self.compile(task, source)
         except SourceError as error:
-            raise TaskError(f"{task.name}/{file.name}: {error}") from error
+            raise TaskError(f"{task.name}/{file}: {error}") from error
         if compiled.artifact is None:
-            raise TaskError(f"{task.name}/{file.name} does not compile: {_first_error(compiled)}")
+            raise TaskError(f"{task.name}/{file} does not compile: {_first_error(compiled)}")
         return compiled.artifact
 
-    def _require_room(self, task: Task) -> None:
+    def require_room(self, task: Task) -> None:
         on_gpu, memory = self.device.kind == "gpu", self.device.memory_bytes
         # On a GPU a value set, whose answers may be float64, sits beside the buffers themselves.
         limit = memory // 4 if on_gpu else memory

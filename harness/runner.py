@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Literal
 
 from harness.artifact import Artifact
 from harness.compile import plan_launches
-from harness.device import Device, Program, Run, Trial, Workload
+from harness.device import Device, Program, Run, Trial, VendorCall, Workload
 from harness.errors import LaunchRuleError
 from harness.failure import Failure
 from harness.task import Case, Task
 from harness.task.python_reference import PythonReference
+from harness.task.vendor import Vendor
 from harness.value_sets import RANKED
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 Side = Literal["baseline", "leader", "reference", "vendor", "candidate"] | int
 """A number is one of a sweep's variants, whose time is the candidate's."""
+Contender = Artifact | Vendor
 
 
 class Failed(Exception):
@@ -68,6 +70,11 @@ class Runner:
             raise Failed(
                 case, Failure(status="runtime_error", message=str(error), line=error.line), side
             ) from error
+
+    def work(self, contender: Contender, case: Case, side: Side) -> Program | VendorCall:
+        if isinstance(contender, Vendor):
+            return VendorCall(contender, case.scalars)
+        return self.program(contender, case, side)
 
     def workload(self, case: Case) -> Workload:
         return Workload(case.buffers, self.task.cache, self.task.launch_timeout_s, self.canonicalize)

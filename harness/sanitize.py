@@ -17,10 +17,10 @@ _SIMULATED_CASES = 3
 
 
 def run_sanitizers(
-    runner: Runner, candidate: Artifact, baseline: Artifact, cases: Sequence[tuple[Case, ValueSet]]
+    runner: Runner, candidate: Artifact, control: Artifact, cases: Sequence[tuple[Case, ValueSet]]
 ) -> list[Check]:
     """For a candidate that has passed the gates on these cases."""
-    return [*_compute_sanitizer(runner, candidate, baseline, cases), _simulate(runner, candidate, cases)]
+    return [*_compute_sanitizer(runner, candidate, control, cases), _simulate(runner, candidate, cases)]
 
 
 def _simulate(runner: Runner, candidate: Artifact, cases: Sequence[tuple[Case, ValueSet]]) -> Check:
@@ -47,7 +47,7 @@ def _simulate(runner: Runner, candidate: Artifact, cases: Sequence[tuple[Case, V
 
 
 def _compute_sanitizer(
-    runner: Runner, candidate: Artifact, baseline: Artifact, cases: Sequence[tuple[Case, ValueSet]]
+    runner: Runner, candidate: Artifact, control: Artifact, cases: Sequence[tuple[Case, ValueSet]]
 ) -> list[Check]:
     device = runner.device
     small = [(case, values) for case, values in cases if case.nbytes <= SMALL_CASE_BYTES]
@@ -67,8 +67,8 @@ def _compute_sanitizer(
         return _not_run("compute-sanitizer is not installed. It comes with the CUDA toolkit.")
     # Without this control, a kernel could escape a check by crashing or stalling the tool.
     is_unclear = any(not report.completed and not report.findings for report in reports)
-    controls = watch(baseline) if is_unclear else reports
-    return [_judge(report, control) for report, control in zip(reports, controls, strict=True)]
+    controls = watch(control) if is_unclear else reports
+    return [_judge(*pair) for pair in zip(reports, controls, strict=True)]
 
 
 def _judge(report: SanitizerReport, control: SanitizerReport) -> Check:

@@ -10,6 +10,7 @@ from harness.errors import HarnessError
 SIMULATOR_NOTICE = (
     "Running on the CPU simulator: results are real, but times come from a model and are no GPU measurement."
 )
+ALL_GPUS = "all"
 
 
 def has_nvidia_gpu(root: Path = Path("/")) -> bool:
@@ -34,6 +35,27 @@ def resolve_device(choice: str) -> str:
     if not re.fullmatch(r"sim|cuda:[0-9]{1,3}", choice):
         raise HarnessError(f"There is no device {choice!r}. Use auto, sim, or cuda:N such as cuda:0.")
     return choice
+
+
+def resolve_devices(choice: str, *, on_cluster: bool = False) -> tuple[str, ...]:
+    """For a server, which may have several: `all`, or a list such as `cuda:0,cuda:1` or `sim,sim`."""
+    if choice == ALL_GPUS or (on_cluster and choice == "auto"):
+        return (ALL_GPUS,) if on_cluster or has_nvidia_gpu() else ("sim",)
+    devices = tuple(resolve_device(part.strip()) for part in choice.split(","))
+    gpus = [device for device in devices if device != "sim"]
+    if gpus and on_cluster:
+        raise HarnessError("With --ray the cluster chooses the GPUs. Leave --device out, or give sim.")
+    if gpus and len(set(gpus)) < len(devices):
+        raise HarnessError(
+            f"Cannot use the devices {choice!r}. Name each GPU once, and no simulator beside them."
+        )
+    return devices
+
+
+def count_gpus() -> int:
+    from harness.gpu.driver import Gpu
+
+    return Gpu(0).count
 
 
 @dataclass(frozen=True)

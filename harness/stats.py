@@ -35,13 +35,20 @@ def paired_ratio(cases: Sequence[tuple[Sequence[float], Sequence[float]]]) -> Ra
     A case with one round, as on the simulator, is exact.
     """
     logs = [[math.log(a / b) for a, b in zip(first, second, strict=True)] for first, second in cases]
-    mean = statistics.fmean(statistics.fmean(case) for case in logs)
-    parts = [(statistics.variance(case) / len(case), len(case) - 1) for case in logs if len(case) > 1]
+    return combined_ratio([(1 / len(logs), case) for case in logs])
+
+
+def combined_ratio(groups: Sequence[tuple[float, Sequence[float]]]) -> Ratio:
+    """From a weighted sum of independent groups' mean logarithms."""
+    mean = math.fsum(weight * statistics.fmean(logs) for weight, logs in groups)
+    parts = [
+        (w**2 * statistics.variance(logs) / len(logs), len(logs) - 1) for w, logs in groups if len(logs) > 1
+    ]
     variance = sum(part for part, _ in parts)
     half_width = 0.0
     if variance > 1e-24:
         freedom = variance**2 / sum(part**2 / dof for part, dof in parts)
-        half_width = _T[max(dof for dof in _T if dof <= freedom + 1e-9)] * math.sqrt(variance) / len(logs)
+        half_width = _T[max(dof for dof in _T if dof <= freedom + 1e-9)] * math.sqrt(variance)
     return Ratio(value=math.exp(mean), low=math.exp(mean - half_width), high=math.exp(mean + half_width))
 
 

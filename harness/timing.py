@@ -7,14 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from harness import stats
-from harness.artifact import Artifact
 from harness.buffers import ValueSet
-from harness.device import Counters, Placement, Program, Trial, VendorCall
+from harness.device import Counters, Placement, Trial
 from harness.frozen import Frozen
 from harness.outcome import CaseTime, Measurement
-from harness.runner import Runner, Side
+from harness.runner import Contender, Runner, Side
 from harness.task import Case
-from harness.task.vendor import Vendor
 
 GPU_MARGIN = 1.01
 MODEL_MARGIN = 1.3
@@ -68,15 +66,12 @@ class Samples:
 def sample(
     runner: Runner,
     case: Case,
-    sides: Mapping[Side, Artifact | Vendor],
+    sides: Mapping[Side, Contender],
     sets: Sequence[ValueSet],
     schedule: Schedule,
 ) -> dict[Side, Samples]:
     """Every launch is checked: a failure raises `Failed`."""
-    programs: dict[Side, Program | VendorCall] = {
-        side: VendorCall(what, case.scalars) if isinstance(what, Vendor) else runner.program(what, case, side)
-        for side, what in sides.items()
-    }
+    programs = {side: runner.work(contender, case, side) for side, contender in sides.items()}
     # A kernel's first launch may make the driver grow its local memory, which is not the kernel's time.
     trials = (
         [] if runner.is_exact else [(side, Trial(program, sets[0])) for side, program in programs.items()]
@@ -113,7 +108,7 @@ def _orders(sides: Sequence[Side], pairs: int) -> list[tuple[Side, ...]]:
 
 
 def sample_steadily(
-    runner: Runner, case: Case, sides: Mapping[Side, Artifact], sets: Sequence[ValueSet], schedule: Schedule
+    runner: Runner, case: Case, sides: Mapping[Side, Contender], sets: Sequence[ValueSet], schedule: Schedule
 ) -> dict[Side, Samples]:
     """Tries again while the baseline scatters. The candidate's times play no part in that choice."""
     for _ in range(_TRIES):

@@ -8,6 +8,13 @@ from kernel_mcp.paths import absolute_path
 _PACKAGE = Path(__file__).resolve().parent
 # A wheel carries the examples inside the package; a checkout keeps them beside it.
 EXAMPLES = _PACKAGE / "examples" if (_PACKAGE / "examples").is_dir() else _PACKAGE.parent / "examples"
+AUTHORED_TASKS = "tasks"
+"""In a results folder, where `create_task` writes."""
+
+
+def authored_tasks(results: Path) -> dict[str, Path]:
+    files = sorted((results / AUTHORED_TASKS).glob("[!.]*/task.toml"))
+    return {file.parent.name: file.parent for file in files}
 
 
 def example_names() -> list[str]:

@@ -24,3 +24,11 @@ def writable_folder(text: str | Path, option: str = "--results") -> Path:
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise Refusal(f"{nearest} is not a folder that you can write in. Choose another {option}.")
     return folder
+
+
+def new_folder(text: str | Path, option: str = "--out") -> Path:
+    """One that is absent or empty, so that nothing of the user's is written over."""
+    folder = writable_folder(text, option)
+    if folder.exists() and (any(folder.iterdir()) or folder == Path.cwd()):
+        raise Refusal(f"{folder} exists already. Remove it, or name a new folder with {option}.")
+    return folder

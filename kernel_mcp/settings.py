@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from budgets.limits import DEFAULTS, Limits
 
@@ -19,6 +20,12 @@ class Settings:
     limits: Limits = field(default_factory=lambda: DEFAULTS)
     artifacts: Path | None = None
     """The operator's, from `precompile`."""
+    workspace: Path | None = None
+    """The only folder from which an agent may name files."""
+    authoring: bool = False
+    ray: str | None = None
+    """A cluster's address."""
+    trust: Literal["local", "isolated"] = "local"
     pending_after_s: float = 40.0
     """Under the 45 s that the tools promise, and well under the 60 s at which some clients give up."""
 

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -28,6 +29,7 @@ from harness.plan import Launch, Zero
 
 Step = Callable[[], None]
 
+_GPU_LIBRARIES = ("torch", "cupy")
 _VAULT_SHARE = 0.3
 """Of the GPU's memory. Small enough to leave room for a case's buffers and for an audit's own worker."""
 _SEALED_BYTES = 256 << 20
@@ -57,6 +59,9 @@ class GpuDevice:
         runs: list[Run] = []
         with self._lock.held(keep=lambda: self.lost), PrintCapture() as capture:
             try:
+                if not sys.modules.keys().isdisjoint(_GPU_LIBRARIES):
+                    call(cu.cuCtxSynchronize())
+                    self._stopwatch.forget_foreign()
                 for trial in trials:
                     self._pulse(workload.timeout_s + 120)
                     runs.append(self._attempt(workload, trial, capture))

@@ -49,7 +49,7 @@ class Gpu:
                 f"CUDA does not start ({cause}). Check that `nvidia-smi` works and that "
                 "CUDA_VISIBLE_DEVICES hides nothing, or use `--device sim` to run without a GPU."
             ) from error
-        count = call(cu.cuDeviceGetCount())
+        self.count = count = int(call(cu.cuDeviceGetCount()))
         if ordinal >= count:
             raise MachineError(f"There is no cuda:{ordinal}. Choose from cuda:0 to cuda:{count - 1}.")
         self.ordinal = ordinal

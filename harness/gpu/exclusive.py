@@ -24,27 +24,36 @@ class GpuLock:
     @contextlib.contextmanager
     def held(self, keep: Callable[[], bool] = lambda: False) -> Iterator[None]:
         """If `keep` is true on leaving, the lock stays until the process ends: its kernel may still run."""
-        descriptor = self._open()
+        descriptor = self._open(self._path)
         try:
+            # Whoever is next holds the turnstile, so a holder that lets go cannot take the lock straight back.
+            turnstile = self._open(self._path.with_suffix(".next"))
             try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                self._pulse(math.inf)
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
+                self._take(turnstile)
+                self._take(descriptor)
+            finally:
+                os.close(turnstile)
             self._pulse(60)
             yield
         finally:
             if not keep():
                 os.close(descriptor)
 
-    def _open(self) -> int:
+    def _take(self, descriptor: int) -> None:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._pulse(math.inf)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+
+    def _open(self, path: Path) -> int:
         flags = os.O_RDONLY | os.O_NOFOLLOW
         try:
             # In /tmp, O_CREAT is refused on another user's file even though reading it is allowed.
             with contextlib.suppress(FileExistsError):
-                descriptor = os.open(self._path, flags | os.O_CREAT | os.O_EXCL)
+                descriptor = os.open(path, flags | os.O_CREAT | os.O_EXCL)
                 os.fchmod(descriptor, 0o444)
                 return descriptor
-            return os.open(self._path, flags)
+            return os.open(path, flags)
         except OSError as error:
-            raise MachineError(f"Cannot open the GPU lock {self._path}: {error.strerror}.") from error
+            raise MachineError(f"Cannot open the GPU lock {path}: {error.strerror}.") from error

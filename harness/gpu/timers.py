@@ -28,6 +28,9 @@ class Stopwatch(Protocol):
     def settle_foreign(self, timed: bool) -> None:
         """That work has ended, and nothing was queued after it. If `timed`, it was the last span."""
 
+    def forget_foreign(self) -> None:
+        """Drops what a library did between runs, as a reference that computes on the GPU does."""
+
     def collect(self) -> list[float]:
         """Nanoseconds for each span completed since the last call. The stream must be idle."""
 
@@ -62,6 +65,10 @@ class CuptiStopwatch:
         foreign = self._settle(allow_foreign=True)
         if timed:
             self._durations.append(busy_span_ns(foreign))
+
+    def forget_foreign(self) -> None:
+        self._trace.drain()
+        self._collected = self._stream.launched
 
     def collect(self) -> list[float]:
         self._settle(allow_foreign=False)
@@ -123,6 +130,9 @@ class EventStopwatch:
 
     def settle_foreign(self, timed: bool) -> None:
         """See `expect_foreign`."""
+
+    def forget_foreign(self) -> None:
+        """Events record nothing between spans."""
 
     def collect(self) -> list[float]:
         spans, self._spans = self._spans, []

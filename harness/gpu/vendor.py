@@ -22,6 +22,9 @@ class _Arrays(Protocol):
     def on_stream(self, stream: int) -> contextlib.AbstractContextManager[Any]:
         """Makes the library queue its work where the referee does."""
 
+    def leftovers(self) -> list[tuple[int, int]]:
+        """The address and size of each block that the library has freed, but keeps for later."""
+
 
 class _Torch:
     def __init__(self, torch: Any, ordinal: int) -> None:
@@ -39,6 +42,16 @@ class _Torch:
         with cuda.device(self._device), cuda.stream(cuda.ExternalStream(stream)), self._torch.no_grad():
             yield
 
+    def leftovers(self) -> list[tuple[int, int]]:
+        found = []
+        for segment in self._torch.cuda.memory_snapshot():
+            address = segment["address"]
+            for block in segment["blocks"]:
+                if block["state"] == "inactive":
+                    found.append((address, block["size"]))
+                address += block["size"]
+        return found
+
 
 class _CuPy:
     def __init__(self, cupy: Any, ordinal: int) -> None:
@@ -53,6 +66,11 @@ class _CuPy:
     def on_stream(self, stream: int) -> Iterator[None]:
         with self._cupy.cuda.Device(self._ordinal), self._cupy.cuda.ExternalStream(stream):
             yield
+
+    def leftovers(self) -> list[tuple[int, int]]:
+        # CuPy does not list its blocks, so they are given back to the driver instead.
+        self._cupy.get_default_memory_pool().free_all_blocks()
+        return []
 
 
 @functools.cache
@@ -88,7 +106,13 @@ class VendorRun:
                 if name not in self._outputs:
                     raise TaskError(f"it returned {name!r}, but the outputs are {', '.join(self._outputs)}.")
                 self._outputs[name][...] = array.reshape(self._outputs[name].shape)
-        self._returned = None
+        self._returned = array = None
+        call(cu.cuCtxSynchronize())
+        # What it freed still holds the answer, and a candidate may be the next to run on these values.
+        with self._calling():
+            leftovers = self._arrays.leftovers()
+        for address, size in leftovers:
+            call(cu.cuMemsetD8(address, 0xFF, size))
         call(cu.cuCtxSynchronize())
 
     @contextlib.contextmanager

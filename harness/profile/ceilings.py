@@ -69,10 +69,10 @@ def uses_tensor_cores(artifact: Artifact) -> bool:
     )
 
 
-def roofline(ceilings: Ceilings, case: Case, artifact: Artifact, latency_ns: float) -> Roofline:
+def roofline(ceilings: Ceilings, case: Case, on_tensor_cores: bool, latency_ns: float) -> Roofline:
     types = {buffer.dtype for buffer in case.buffers if buffer.is_read and buffer.element.is_float}
     unit: Unit = "float64" if "float64" in types else "float32"
-    if uses_tensor_cores(artifact) or (types and not types & {"float32", "float64"}):
+    if on_tensor_cores or (types and not types & {"float32", "float64"}):
         unit = "tensor cores"
     memory_ns = least_traffic(case) / ceilings.copy_gb_s
     compute_ns = (case.flops or 0) / ceilings.gflop_s[unit]

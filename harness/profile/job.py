@@ -67,7 +67,7 @@ class ProfileCase:
             profile_launch(device, candidate, launch, hardware)
             for launch, hardware in itertools.zip_longest(program.plan.launches, counted.launches)
         )
-        roof = roofline(self.ceilings, case, candidate, ns) if self.ceilings else None
+        roof = roofline(self.ceilings, case, uses_tensor_cores(candidate), ns) if self.ceilings else None
         profile = Profile(
             case_index=case.index,
             latency_ms=ns / 1e6,

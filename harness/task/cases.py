@@ -9,7 +9,7 @@ from pathlib import Path
 from harness.buffers import Buffer, Direction, Scalars
 from harness.dtypes import ELEMENT_TYPES
 from harness.errors import TaskError
-from harness.task.data import check_data
+from harness.task.data import check_data, saved_output
 from harness.task.model import Case, Purpose
 from harness.task.numbers import convert, evaluate, parse_over
 from harness.task.signature import Parameter, Signature
@@ -22,7 +22,7 @@ MAX_ALIGNMENT = 4096
 MAX_PADDING = 1 << 20
 
 BUFFER_KEYS = ("shape", "values", "direction", "atol", "rtol", "max_mismatches", "alignment", "padding")
-CASE_KEYS = ("purpose", "scalars", "values")
+CASE_KEYS = ("purpose", "scalars", "values", "expected", "tolerances")
 _DIRECTIONS: tuple[Direction, ...] = ("input", "output", "inout")
 _PURPOSES: tuple[Purpose, ...] = ("correctness", "performance", "holdout")
 
@@ -115,6 +115,7 @@ class CaseReader:
     assume: tuple[str, ...]
     flops: str | None
     has_generate: bool
+    has_saved_outputs: bool
     data_files: set[Path] = field(default_factory=set)
     """The files that the cases read so far have named."""
 
@@ -130,7 +131,10 @@ class CaseReader:
                     raise TaskError(
                         f"{show(condition)} is false. Change the case's scalars, or the condition."
                     )
-        buffers = tuple(_sized(each, scalars, table.path) for each in self.declared.values())
+        buffers = _with_tolerances(
+            table, [_sized(each, scalars, table.path) for each in self.declared.values()]
+        )
+        values = self._values(table, buffers, scalars)
         # The numbers as written: 0.1 reads better than the float32 nearest to it.
         summary = ", ".join(f"{name}={_short(given.items[name], value)}" for name, value in scalars.items())
         return Case(
@@ -138,7 +142,8 @@ class CaseReader:
             purpose=purpose,
             scalars=scalars,
             buffers=buffers,
-            values=self._values(table, buffers, scalars),
+            values=values,
+            expected=self._expected(table, buffers, values),
             size_summary=summary or ", ".join(f"{each.name}{list(each.shape)}" for each in buffers),
             flops=self._flops(scalars, table.path),
         )
@@ -177,6 +182,34 @@ class CaseReader:
                     self.data_files.add(check_data(self.folder, values, buffer))
         return found
 
+    def _expected(
+        self, case: Table, buffers: tuple[Buffer, ...], inputs: dict[str, Values]
+    ) -> dict[str, Values]:
+        if not self.has_saved_outputs:
+            if "expected" in case:
+                raise case.error("expected", "the task has a reference too. Keep one of the two.")
+            return {}
+        for name, values in inputs.items():
+            if values.kind not in ("file", "zeros", "constant") or values.shuffle:
+                raise case.error(
+                    "expected",
+                    f"saved outputs answer fixed inputs only, but {name} is {values}. Give it the file that "
+                    "they were made from, or give the task a reference.",
+                )
+        given, found = case.table("expected"), {}
+        written = {buffer.name: buffer for buffer in buffers if buffer.is_written}
+        given.allow_only(written, "not an output or inout buffer")
+        for name, buffer in written.items():
+            given.require(name, f"""'file("{name}.npy")'""")
+            found[name] = values = _read_values(given, name, self.signature)
+            with located(given.place(name)):
+                if values.kind != "file" or values.shuffle:
+                    raise TaskError(f"""must be a plain file, as in 'file("{name}.npy")'.""")
+                self.data_files.add(
+                    check_data(self.folder, values, saved_output(self.folder, values, buffer))
+                )
+        return found
+
     def _flops(self, scalars: Scalars, case: str) -> float | None:
         if self.flops is None:
             return None
@@ -185,6 +218,18 @@ class CaseReader:
             if not 0 <= flops < 1e30:
                 raise TaskError(f"comes to {show(flops)}, which is not a count of operations.")
         return float(flops)
+
+
+def _with_tolerances(case: Table, buffers: list[Buffer]) -> tuple[Buffer, ...]:
+    given = case.table("tolerances")
+    given.allow_only([b.name for b in buffers if b.is_written and b.element.is_float], "not a float output")
+    for place, buffer in enumerate(buffers):
+        own = given.table(buffer.name)
+        own.allow_only(("atol", "rtol"))
+        buffers[place] = buffer.model_copy(
+            update={key: float(own.number(key, 0, 0, 1e300)) for key in own.items}
+        )
+    return tuple(buffers)
 
 
 def _sized(declared: Declared, scalars: Scalars, case: str) -> Buffer:

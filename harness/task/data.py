@@ -70,11 +70,43 @@ def check_data(folder: Path, values: Values, buffer: Buffer) -> Path:
         return path
 
 
+def list_arrays(path: Path) -> dict[str | None, tuple[str, tuple[int, ...]] | None]:
+    """Each array's element type and shape, by its key if it has one. Raw bytes have neither."""
+    suffix = path.suffix.lower()
+    with _reading(path) as (file, size):
+        found: dict[str | None, _Stored] = {}
+        if suffix == ".npz":
+            with zipfile.ZipFile(file) as archive:
+                for member in archive.infolist():
+                    with archive.open(member) as stream:
+                        found[member.filename.removesuffix(".npy")] = _npy(stream, member.file_size)
+        elif suffix == ".safetensors":
+            header, start = _safetensors_header(file)
+            found = {key: _tensor(file, size, entry, start) for key, entry in header.items()}
+        elif suffix == ".npy":
+            found = {None: _npy(file, size)}
+        else:
+            return {None: None}
+    return {key: (stored.dtype, stored.shape) for key, stored in found.items()}
+
+
+def saved_output(folder: Path, values: Values, buffer: Buffer) -> Buffer:
+    """The buffer as its saved answer holds it: a float's may be wider than the kernel's."""
+    arrays = list_arrays(find_inside(folder, str(values.file)))
+    stored = arrays.get(values.key) or (next(iter(arrays.values())) if len(arrays) == 1 else None)
+    is_wider = stored and buffer.element.is_float and stored[0] in ("float32", "float64")
+    return buffer.model_copy(update={"dtype": stored[0]}) if stored and is_wider else buffer
+
+
 def read_data(folder: Path, values: Values, buffer: Buffer) -> Array:
+    return read_array(find_inside(folder, str(values.file)), values.key, buffer)
+
+
+def read_array(path: Path, key: str | None, buffer: Buffer) -> Array:
     """The file's array: C-ordered, in this machine's byte order and in the buffer's shape."""
     import numpy as np
 
-    with _open(find_inside(folder, str(values.file)), values.key, buffer) as stored:
+    with _open(path, key, buffer) as stored:
         raw = np.empty(buffer.nbytes, np.uint8)
         for start in range(0, raw.size, _READ_BYTES):
             part = raw[start : start + _READ_BYTES]
@@ -86,32 +118,39 @@ def read_data(folder: Path, values: Values, buffer: Buffer) -> Array:
 
 
 @contextmanager
-def _open(path: Path, key: str | None, buffer: Buffer) -> Iterator[_Stored]:
+def _reading(path: Path) -> Iterator[tuple[IO[bytes], int]]:
     suffix = path.suffix.lower()
     with located(path.name):
         if suffix in _NOT_RAW:
             raise TaskError(f"{suffix} files are not read. Save the array with numpy.save, as a .npy file.")
-        if key is not None and suffix not in (".npz", ".safetensors"):
-            raise TaskError(f"only .npz and .safetensors files have keys. Remove {show(key)}.")
         try:
             with path.open("rb") as file:
-                size = os.fstat(file.fileno()).st_size
-                if suffix == ".npz":
-                    with zipfile.ZipFile(file) as archive:
-                        members = {each.filename.removesuffix(".npy"): each for each in archive.infolist()}
-                        member = members[_pick(key, members)]
-                        with archive.open(member) as stream:
-                            yield _checked(_npy(stream, member.file_size), buffer)
-                elif suffix == ".npy":
-                    yield _checked(_npy(file, size), buffer)
-                elif suffix == ".safetensors":
-                    yield _checked(_safetensors(file, size, key), buffer)
-                else:
-                    yield _checked(_Stored(file, buffer.dtype, buffer.shape, size), buffer)
+                yield file, os.fstat(file.fileno()).st_size
         except OSError as error:
             raise TaskError(f"cannot be read: {error.strerror or error}.") from None
         except _DAMAGE:
             raise TaskError(f"is damaged, or is not a {suffix or 'data'} file. Save it again.") from None
+
+
+@contextmanager
+def _open(path: Path, key: str | None, buffer: Buffer) -> Iterator[_Stored]:
+    suffix = path.suffix.lower()
+    with _reading(path) as (file, size):
+        if key is not None and suffix not in (".npz", ".safetensors"):
+            raise TaskError(f"only .npz and .safetensors files have keys. Remove {show(key)}.")
+        if suffix == ".npz":
+            with zipfile.ZipFile(file) as archive:
+                members = {each.filename.removesuffix(".npy"): each for each in archive.infolist()}
+                member = members[_pick(key, members)]
+                with archive.open(member) as stream:
+                    yield _checked(_npy(stream, member.file_size), buffer)
+        elif suffix == ".npy":
+            yield _checked(_npy(file, size), buffer)
+        elif suffix == ".safetensors":
+            header, start = _safetensors_header(file)
+            yield _checked(_tensor(file, size, header[_pick(key, header)], start), buffer)
+        else:
+            yield _checked(_Stored(file, buffer.dtype, buffer.shape, size), buffer)
 
 
 def _pick(key: str | None, keys: Collection[str]) -> str:
@@ -144,13 +183,17 @@ def _npy(stream: IO[bytes], size: int) -> _Stored:
     return _Stored(stream, dtype, _shape(header["shape"]), nbytes, order == ">", header["fortran_order"])
 
 
-def _safetensors(stream: IO[bytes], size: int, key: str | None) -> _Stored:
+def _safetensors_header(stream: IO[bytes]) -> tuple[dict[str, Any], int]:
+    """The tensors' entries, and where their offsets count from."""
     length = int.from_bytes(stream.read(8), "little")
     if length > _MAX_SAFETENSORS_HEADER:
         raise ValueError("no safetensors header")
-    header = json.loads(stream.read(length))
-    entry = header[_pick(key, [name for name in dict(header) if name != "__metadata__"])]
-    start, end = (8 + length + offset for offset in _shape(entry["data_offsets"]))
+    header = dict(json.loads(stream.read(length)))
+    return {name: entry for name, entry in header.items() if name != "__metadata__"}, 8 + length
+
+
+def _tensor(stream: IO[bytes], size: int, entry: Any, origin: int) -> _Stored:
+    start, end = (origin + offset for offset in _shape(entry["data_offsets"]))
     stream.seek(start)
     dtype = _SAFETENSORS_TYPES.get(entry["dtype"], show(entry["dtype"]))
     return _Stored(stream, dtype, _shape(entry["shape"]), max(0, min(end, size) - start))

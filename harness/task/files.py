@@ -23,23 +23,24 @@ _MARKS = (
 )
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, name: str | None = None) -> str:
     """The file's text with plain newlines, from UTF-8 or from any Unicode form with a byte-order mark."""
+    name = name or path.name
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_TEXT_BYTES + 1)
     except OSError as error:
-        raise TaskError(f"cannot read {path.name}: {error.strerror}.") from None
+        raise TaskError(f"cannot read {name}: {error.strerror}.") from None
     if len(raw) > MAX_TEXT_BYTES:
-        raise TaskError(f"{path.name} is over the limit of 1 MiB. Put data in a file(...) of its own.")
+        raise TaskError(f"{name} is over the limit of 1 MiB. Put data in a file(...) of its own.")
     encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), "utf-8-sig")
     try:
         text = raw.decode(encoding)
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
-        raise TaskError(f"line {line} of {path.name} is not UTF-8. Save the file as UTF-8.") from None
+        raise TaskError(f"line {line} of {name} is not UTF-8. Save the file as UTF-8.") from None
     if "\0" in text:
-        raise TaskError(f"{path.name} holds NUL bytes, so it is not plain text. Save the file as UTF-8.")
+        raise TaskError(f"{name} holds NUL bytes, so it is not plain text. Save the file as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -10,7 +10,7 @@ from typing import Literal
 from harness.errors import TaskError
 from harness.task.cases import CaseReader, read_buffers, read_expression
 from harness.task.files import absolute, find_inside, read_text
-from harness.task.model import Task
+from harness.task.model import ReferenceTakes, Task
 from harness.task.python_source import parse_python, top_level_names
 from harness.task.signature import Signature, parse_signature
 from harness.task.table import Table, located, show
@@ -29,10 +29,12 @@ _OPTIONS = (
     "allow_fast_math",
     "launch_timeout_s",
     "assume",
+    "reference_takes",
 )
 _SETTINGS = ("description", "signature", "reference", "initial", *_OPTIONS)
 TASK_KEYS = (*_SETTINGS, "buffers", "cases")
 _CACHES: tuple[Literal["cold", "warm"], ...] = ("cold", "warm")
+_REFERENCE_TAKES: tuple[ReferenceTakes, ...] = ("numpy", "torch", "torch_float64")
 
 
 def load_task(folder: Path) -> Task:
@@ -48,10 +50,10 @@ def load_task(folder: Path) -> Task:
     with located(str(folder)):
         path = find_inside(folder, TASK_FILE)
     with located(str(path)):
-        return _read_task(folder, _parse_toml(read_text(path)))
+        return _read_task(folder, parse_toml(read_text(path)))
 
 
-def _parse_toml(text: str) -> Table:
+def parse_toml(text: str) -> Table:
     try:
         return Table(tomllib.loads(text))
     except RecursionError:
@@ -86,13 +88,15 @@ def _read_task(folder: Path, table: Table) -> Task:
         signature = parse_signature(signature_text)
     reference = _source_file(folder, table, "reference", (".cu", ".py"))
     initial = _source_file(folder, table, "initial", (".cu",))
-    is_python = reference.suffix == ".py"
+    python = reference if reference and reference.suffix == ".py" else None
+    if "reference_takes" in table and not python:
+        raise table.error("reference_takes", "is for a Python reference. Remove it.")
     with located("reference"):
-        has_generate = is_python and _defines_generate(reference)
-        reference_source = None if is_python else _kernel_source(reference)
+        has_generate = python is not None and _defines_generate(python)
+        reference_source = _kernel_source(reference) if reference and not python else None
     with located("initial"):
-        initial_source = _kernel_source(initial)
-    vendor_file = _source_file(folder, table, "vendor", (".py",)) if "vendor" in table else None
+        initial_source = _kernel_source(initial) if initial else None
+    vendor_file = _source_file(folder, table, "vendor", (".py",))
     with located("vendor"):
         vendor = read_vendor(vendor_file) if vendor_file else None
 
@@ -106,7 +110,7 @@ def _read_task(folder: Path, table: Table) -> Task:
         assume = tuple(read_expression(condition, signature) for condition in conditions)
     with located("flops"):
         flops = read_expression(table.items["flops"], signature) if "flops" in table else None
-    reader = CaseReader(folder, signature, declared, assume, flops, has_generate)
+    reader = CaseReader(folder, signature, declared, assume, flops, has_generate, reference is None)
     cases = tuple(reader.read(case, index) for index, case in enumerate(_case_tables(table, signature)))
     if not any(case.purpose == "performance" for case in cases):
         raise table.error("cases", 'none has purpose = "performance", so nothing could be scored. Add one.')
@@ -120,6 +124,7 @@ def _read_task(folder: Path, table: Table) -> Task:
         kernel_name=signature.kernel_name,
         reference=reference,
         reference_source=reference_source,
+        reference_takes=table.choice("reference_takes", _REFERENCE_TAKES),
         has_generate=has_generate,
         initial=initial,
         initial_source=initial_source,
@@ -130,7 +135,9 @@ def _read_task(folder: Path, table: Table) -> Task:
         allow_fast_math=table.flag("allow_fast_math", True),
         launch_timeout_s=table.number("launch_timeout_s", 10, 0.01, 3600),
         assume=assume,
-        include_dirs=_include_dirs(folder, table, private=(folder / TASK_FILE, reference, *data_files)),
+        include_dirs=_include_dirs(
+            folder, table, private=(folder / TASK_FILE, *filter(None, [reference]), *data_files)
+        ),
         data_files=data_files,
     )
 
@@ -154,11 +161,15 @@ def _check_keys(table: Table) -> None:
                 )
     table.require("description", '"What the kernel computes."')
     table.require("signature", "'__global__ void scale(const float* x, float* y, int n)'")
-    table.require("reference", '"reference.py"')
-    table.require("initial", '"initial.cu"')
+    if not (isinstance(cases, list) and any(isinstance(case, dict) and "expected" in case for case in cases)):
+        table.require("reference", '"reference.py"')
+    if "vendor" not in table:
+        table.require("initial", '"initial.cu"')
 
 
-def _source_file(folder: Path, table: Table, key: str, suffixes: tuple[str, ...]) -> Path:
+def _source_file(folder: Path, table: Table, key: str, suffixes: tuple[str, ...]) -> Path | None:
+    if key not in table:
+        return None
     written = table.text(key)
     with located(key):
         path = find_inside(folder, written)

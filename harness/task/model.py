@@ -13,6 +13,7 @@ from harness.task.values import Values
 from harness.task.vendor import Vendor
 
 Purpose = Literal["correctness", "performance", "holdout"]
+ReferenceTakes = Literal["numpy", "torch", "torch_float64"]
 
 
 class Case(Frozen):
@@ -26,6 +27,8 @@ class Case(Frozen):
     """For each input and inout buffer."""
     size_summary: str
     flops: float | None = None
+    expected: dict[str, Values] = {}  # noqa: RUF012 (pydantic copies defaults)
+    """The saved outputs, in a task that has no reference to run."""
 
     @property
     def nbytes(self) -> int:
@@ -33,6 +36,8 @@ class Case(Frozen):
 
     def with_values_of(self, other: Case) -> Case:
         """This shape with the other case's values. A buffer that they do not suit keeps its own."""
+        if self.expected:  # Saved outputs answer their own inputs only.
+            return self
         values = dict(self.values)
         for mine, theirs in zip(self.buffers, other.buffers, strict=True):
             offered = other.values.get(mine.name)
@@ -57,12 +62,15 @@ class Task(Frozen):
     description: str
     signature: str
     kernel_name: str
-    reference: Path
+    reference: Path | None
+    """None where the cases have saved outputs."""
     reference_source: str | None
-    """None for a Python reference."""
+    """A CUDA reference's."""
+    reference_takes: ReferenceTakes
     has_generate: bool
-    initial: Path
-    initial_source: str
+    initial: Path | None
+    """None where the vendor call is the baseline."""
+    initial_source: str | None
     vendor: Vendor | None
     cases: tuple[Case, ...]
     """Holdouts included. Whatever reaches an agent comes from `visible_cases`."""
@@ -88,9 +96,23 @@ class Task(Frozen):
         return tuple(case for case in self.cases if case.purpose == "holdout")
 
     @property
+    def python_reference(self) -> Path | None:
+        return self.reference if self.reference_source is None else None
+
+    @property
+    def reference_name(self) -> str:
+        return self.reference.name if self.reference else "the saved outputs"
+
+    @property
+    def baseline_name(self) -> str:
+        file = self.initial or (self.vendor and self.vendor.file)
+        assert file, "a task is loaded only if it has a baseline"
+        return file.name
+
+    @property
     def may_canonicalize(self) -> bool:
         """False if the reference surely has no `canonicalize`, found without running it."""
-        text = b"" if self.reference_source is not None else self.reference.read_bytes().replace(b"\0", b"")
+        text = self.python_reference.read_bytes().replace(b"\0", b"") if self.python_reference else b""
         return bool(re.search(rb"canonicalize|import\s*\*", text))
 
     @property

@@ -14,6 +14,7 @@ from harness.task.model import Case, Task
 from harness.task.numbers import whole_range
 from harness.task.python_modules import PrivateModules, accepted_arguments, blaming
 from harness.task.table import located, show, suggest
+from harness.task.tensors import from_tensor, to_tensor
 
 if TYPE_CHECKING:
     from harness.dtypes import Array
@@ -23,7 +24,8 @@ class PythonReference:
     """Whatever goes wrong in the operator's code comes out as a TaskError."""
 
     def __init__(self, task: Task) -> None:
-        self._path = task.reference
+        assert task.python_reference
+        self._path, self._takes = task.python_reference, task.reference_takes
         with blaming(self._path, "while loading"):
             self._module = PrivateModules(self._path.parent).load(self._path)
         if not callable(getattr(self._module, "reference", None)):
@@ -35,8 +37,8 @@ class PythonReference:
 
     def outputs(self, case: Case, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """Every output and inout buffer. Floats stay float64 if the reference returns them so."""
-        # Copies, because a read-only flag does not stop the likes of `torch.from_numpy`.
-        arguments = {**{name: array.copy() for name, array in inputs.items()}, **case.scalars}
+        with blaming(self._path, "while its inputs were made"):
+            arguments = {**{name: self._argument(array) for name, array in inputs.items()}, **case.scalars}
         written = {buffer.name: buffer for buffer in case.buffers if buffer.is_written}
         returned = self._call("reference", (), arguments, written)
         del arguments
@@ -51,6 +53,12 @@ class PythonReference:
         returned = self._call("generate", (rng,), case.scalars, read)
         with located(f"{self._path}: generate(), for cases[{case.index}]"):
             return {name: _conform(array, read[name]) for name, array in returned.items()}
+
+    def _argument(self, array: Array) -> object:
+        # A copy, because a read-only flag does not stop the likes of `torch.from_numpy`.
+        if self._takes == "numpy":
+            return array.copy()
+        return to_tensor(array, widen=self._takes == "torch_float64")
 
     def _canonicalize(self, outputs: Mapping[str, Array]) -> dict[str, Array]:
         copies = {name: array.copy() for name, array in outputs.items()}
@@ -67,8 +75,10 @@ class PythonReference:
         with blaming(self._path, f"in {name}()"):
             function = getattr(self._module, name)
             returned = function(*positional, **accepted_arguments(function, named))
+            if name == "reference":
+                returned = _named(returned, list(allowed))
             if isinstance(returned, Mapping):
-                returned = {key: np.asarray(value) for key, value in returned.items()}
+                returned = {key: np.asarray(from_tensor(value)) for key, value in returned.items()}
         with located(f"{self._path}: {name}()"):
             if not isinstance(returned, dict):
                 example = f'{{"{next(iter(allowed), "name")}": array}}'
@@ -80,6 +90,15 @@ class PythonReference:
                         f"returned {show(key)}, which is not {kind}. {suggest(str(key), allowed)}"
                     )
         return returned
+
+
+def _named(returned: object, outputs: list[str]) -> object:
+    """One array for the one output, or a tuple in the signature's order, stands for the dict."""
+    if len(outputs) == 1 and hasattr(returned, "shape"):
+        return {outputs[0]: returned}
+    if isinstance(returned, tuple) and len(returned) == len(outputs):
+        return dict(zip(outputs, returned, strict=True))
+    return returned
 
 
 def _conform(array: Array, buffer: Buffer, *, keep_float64: bool = False) -> Array:

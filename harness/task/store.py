@@ -102,9 +102,9 @@ def _repair(stored: StoredTask, copy: Path) -> None:
 
 
 def _used_files(task: Task) -> Iterator[Path]:
-    yield from (task.folder / TASK_FILE, task.reference, task.initial, *task.data_files)
-    if task.reference.suffix == ".py":
-        yield from _python_files(task, task.reference.parent)
+    yield from filter(None, (task.folder / TASK_FILE, task.reference, task.initial, *task.data_files))
+    if task.python_reference:
+        yield from _python_files(task, task.python_reference.parent)
     if task.vendor:
         yield from _python_files(task, task.vendor.file.parent)
     for directory in task.include_dirs:

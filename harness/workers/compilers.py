@@ -1,10 +1,11 @@
-"""Compiler workers: one kept warm, and more for as long as a sweep needs them."""
+"""Compiler workers: a few that agents share, each started when first needed, and more for a sweep."""
 
 import contextlib
 import functools
 import os
 import queue
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,8 +13,10 @@ from pathlib import Path
 from harness.artifact import Compiled
 from harness.compile import Compiler, Toolchain
 from harness.device import Pulse
+from harness.workers.fair_queue import FairQueue
 from harness.workers.pool import Pool
 
+_MOST_SHARED = 8
 _MOST_WORKERS = 16
 _JOBS_WORTH_A_WORKER = 3
 
@@ -43,44 +46,59 @@ def _open(cache: Path, precompiled: Path | None, _: Pulse) -> Compiler:
 class Compilers:
     def __init__(self, cache: Path, precompiled: Path | None) -> None:
         self._setup = functools.partial(_open, cache, precompiled)
-        self._warm = Pool(self._setup)
-        self._extra: set[Pool] = set()
+        self._cores = len(os.sched_getaffinity(0)) - 1  # One is left to the device.
+        self._shared = [Pool(self._setup) for _ in range(max(2, min(self._cores, _MOST_SHARED)))]
+        self._queue = FairQueue(self._shared)
+        self._extra: list[Pool] = []
+        self._sweeping = threading.Lock()
 
     def warm_up(self) -> None:
-        self._warm.warm_up()
+        self._shared[0].warm_up()
 
     def close(self) -> None:
-        for pool in (self._warm, *self._extra):
+        for pool in (*self._shared, *self._extra):
             pool.close()
 
     def describe(self) -> Toolchain:
-        return self._warm.call(_Describe(), Toolchain)
+        with self._queue.turn("") as pool:
+            return pool.call(_Describe(), Toolchain)
 
-    def compile(self, job: CompileJob) -> Compiled:
-        return self._warm.call(job, Compiled)
+    def compile(self, job: CompileJob, agent: str) -> Compiled:
+        with self._queue.turn(agent) as pool:
+            return pool.call(job, Compiled)
 
     @contextlib.contextmanager
-    def compiling(self, jobs: Sequence[CompileJob]) -> Iterator[Iterator[Compiled]]:
-        """The results in order, from as many workers as pay for their start. One core is left to the device."""
-        wanted = min(len(os.sched_getaffinity(0)) - 1, len(jobs) // _JOBS_WORTH_A_WORKER, _MOST_WORKERS)
-        extra = [Pool(self._setup) for _ in range(wanted - 1)]
-        idle = queue.SimpleQueue[Pool]()
-        for pool in (self._warm, *extra):
-            idle.put(pool)
+    def compiling(self, jobs: Sequence[CompileJob], agent: str) -> Iterator[Iterator[Compiled]]:
+        """The results in order, from as many workers as pay for their start."""
+        idle = queue.SimpleQueue[Callable[[CompileJob], Compiled]]()
+        idle.put(functools.partial(self.compile, agent=agent))
 
         def compile_one(job: CompileJob) -> Compiled:
-            pool = idle.get()
+            worker = idle.get()
             try:
-                return pool.call(job, Compiled)
+                return worker(job)
             finally:
-                idle.put(pool)
+                idle.put(worker)
 
-        self._extra.update(extra)
-        threads = ThreadPoolExecutor(1 + len(extra))
-        try:
-            yield threads.map(compile_one, jobs)
-        finally:
-            threads.shutdown(wait=False, cancel_futures=True)
+        with self._more(min(self._cores, len(jobs) // _JOBS_WORTH_A_WORKER, _MOST_WORKERS) - 1) as extra:
             for pool in extra:
+                idle.put(functools.partial(pool.call, reply_type=Compiled))
+            threads = ThreadPoolExecutor(1 + len(extra))
+            try:
+                yield threads.map(compile_one, jobs)
+            finally:
+                threads.shutdown(wait=False, cancel_futures=True)
+
+    @contextlib.contextmanager
+    def _more(self, count: int) -> Iterator[Sequence[Pool]]:
+        """None while another sweep has them, as there are no more cores for a second set."""
+        if not self._sweeping.acquire(blocking=False):
+            yield ()
+            return
+        try:
+            self._extra = [Pool(self._setup) for _ in range(count)]
+            yield self._extra
+        finally:
+            for pool in self._extra:
                 pool.close()
-            self._extra.difference_update(extra)
+            self._sweeping.release()

@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import keyword
 import logging
 import sys
 from typing import Any
@@ -13,18 +14,11 @@ from harness.errors import HarnessError, MachineError
 from kernel_mcp import __version__
 
 COMMANDS = (
-    "serve",
-    "demo",
-    "doctor",
-    "config",
-    "check",
-    "try",
-    "precompile",
-    "runs",
-    "grant",
-    "finish",
-    "replay",
-    "verify",
+    *("serve", "demo", "doctor", "config"),
+    *("init", "check", "try", "precompile"),
+    *("runs", "watch", "grant", "continue", "finish", "token"),
+    *("replay", "verify", "report", "export", "gate"),
+    *("arena", "compare"),
 )
 
 
@@ -37,7 +31,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        name = "try_" if cmd_name == "try" else cmd_name
+        name = f"{cmd_name}_" if keyword.iskeyword(cmd_name) else cmd_name
         command: click.Command = getattr(importlib.import_module(f"{__name__}.{name}"), name)
         return command
 

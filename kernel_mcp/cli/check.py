@@ -43,7 +43,9 @@ def check(task: str, device: str, as_json: bool) -> None:
         )
         return
     output.say(f"{loaded.name} is fair: the reference repeats itself, and outputs that take no work fail.")
-    output.say(f"{loaded.initial.name} passes every case, using {found.tolerance_used:.0%} of the tolerance.")
+    output.say(
+        f"{loaded.baseline_name} passes every case, using {found.tolerance_used:.0%} of the tolerance."
+    )
     for index, milliseconds in found.baseline_ms.items():
         size = loaded.cases[index].size_summary
         output.say(f"Case {index} ({size}): {output.duration(milliseconds)}, timer: {lock.device.timer}")

@@ -9,11 +9,11 @@ from pathlib import Path
 import click
 
 from budgets.limits import PRESETS, parse_settings, resolve_limits
-from harness.select import resolve_device
+from harness.select import resolve_devices
 from harness.task import load_task
 from kernel_mcp.catalog import find_task
 from kernel_mcp.cli.config_clients import CLIENTS, SERVER_NAME, Server, local_server, remote_server, set_up
-from kernel_mcp.cli.options import check_agent
+from kernel_mcp.identity import check_agent
 from kernel_mcp.paths import absolute_path, writable_folder
 
 _HOST = re.compile(r"(ssh://)?(\w[\w.@+-]*@)?[\w\[:][\w.:%\[\]-]*", re.ASCII)
@@ -29,6 +29,8 @@ _HOST = re.compile(r"(ssh://)?(\w[\w.@+-]*@)?[\w\[:][\w.:%\[\]-]*", re.ASCII)
 @click.option("--limit", "limits", multiple=True, metavar="NAME=N", help="Passed to `serve`.")
 @click.option("--budget", metavar="FILE|PRESET", help="Passed to `serve`.")
 @click.option("--artifacts", metavar="DIR", help="Passed to `serve`.")
+@click.option("--workspace", metavar="DIR", help="Passed to `serve`.")
+@click.option("--authoring", is_flag=True, help="Passed to `serve`.")
 @click.option("--ssh", "host", metavar="[USER@]HOST", help="Serve from this host. Paths are then the host's.")
 @click.option("--remote-command", metavar="TEXT", help="Shell text that runs kernel-mcp on that host.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, for scripts.")
@@ -42,6 +44,8 @@ def config(
     limits: tuple[str, ...],
     budget: str | None,
     artifacts: str | None,
+    workspace: str | None,
+    authoring: bool,
     host: str | None,
     remote_command: str | None,
     as_json: bool,
@@ -56,7 +60,8 @@ def config(
         check_agent(agent)
     if host is None:
         tasks, results, budget = _local_tasks(tasks), _local_results(results), _local_budget(budget)
-        artifacts = artifacts and _local_artifacts(artifacts)
+        artifacts = artifacts and _local_folder(artifacts, "--artifacts", "Name precompile's --out.")
+        workspace = workspace and _local_folder(workspace, "--workspace", "Name your project's.")
     options = [
         ("--results", results),
         ("--device", device),
@@ -65,9 +70,11 @@ def config(
         *(("--limit", limit) for limit in limits),
         ("--budget", budget),
         ("--artifacts", artifacts),
+        ("--workspace", workspace),
     ]
     serve_args = [f"./{task}" if task.startswith("-") else task for task in tasks]
     serve_args += [word for name, value in options if value is not None for word in _option(name, value)]
+    serve_args += ["--authoring"] if authoring else []
     if host is None:
         server = local_server(serve_args)
     else:
@@ -101,7 +108,7 @@ def _check_options(
     device: str | None, limits: tuple[str, ...], host: str | None, remote_command: str | None
 ) -> None:
     if device is not None:
-        resolve_device(device)
+        resolve_devices(device)
     parse_settings(limits)
     if host is not None and not _HOST.fullmatch(host):
         raise click.BadParameter(
@@ -137,9 +144,7 @@ def _local_budget(budget: str | None) -> str | None:
     return budget if budget in PRESETS else str(absolute_path(budget))
 
 
-def _local_artifacts(folder: str) -> str:
+def _local_folder(folder: str, option: str, fix: str) -> str:
     if not absolute_path(folder).is_dir():
-        raise click.BadParameter(
-            f"{folder!r} is no folder. Name precompile's --out.", param_hint="--artifacts"
-        )
+        raise click.BadParameter(f"{folder!r} is no folder. {fix}", param_hint=option)
     return str(absolute_path(folder))

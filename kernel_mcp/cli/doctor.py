@@ -74,7 +74,7 @@ def _examine(referee: Referee, choice: str) -> Iterator[Finding]:
         yield from _optional_tools()
     if can_compile:
         task = load_task(EXAMPLES / "matmul_f32")
-        compiled = referee.compile(task, task.initial_source)
+        compiled = referee.compile(task, task.initial_source or "")
         if compiled.artifact:
             yield Finding("a test kernel", "ok", f"It compiles for {info.arch}.")
         else:

@@ -4,30 +4,29 @@ from pathlib import Path
 
 import click
 
-from harness.select import resolve_device
 from kernel_mcp.cli import output
-from kernel_mcp.cli.locate import find_run
-from kernel_mcp.cli.options import json_option, results_option
+from kernel_mcp.cli.locate import find_run, recorded_settings
+from kernel_mcp.cli.options import json_option, ray_option, results_option
 from kernel_mcp.cli.runs import describe_run, show_run
+from kernel_mcp.identity import Identity
 from kernel_mcp.session.books import Books
 from kernel_mcp.session.grants import retry_failed_audit
 from kernel_mcp.session.office import Office
-from kernel_mcp.settings import Settings
 
 
 @click.command("finish")
 @click.argument("run")
 @click.option("--reason", default="the operator finished it", metavar="TEXT", help="For the record.")
 @click.option("--device", metavar="cuda:N", help="A GPU of the same model.  [default: the session's]")
+@ray_option
 @results_option
 @json_option
-def finish(run: str, reason: str, device: str | None, results: Path, as_json: bool) -> None:
+def finish(run: str, reason: str, device: str | None, ray: str | None, results: Path, as_json: bool) -> None:
     """Audit and close a session that its agent left open."""
     store, row = find_run(run, results)
-    device = resolve_device(device or row.config["settings"]["device"])
-    retry_failed_audit(Books(store, row.id))
-    with Office(Settings(store.folder, device=device)) as office:
-        office.session(row.agent, row.id).finish(reason.encode(errors="replace").decode())
+    with Office(recorded_settings(store, row, device, ray)) as office:
+        retry_failed_audit(Books(store, row.id))
+        office.session(Identity(row.agent), row.id).finish(reason.encode(errors="replace").decode())
     summary = describe_run(store, row.id)
     output.print_json(summary) if as_json else show_run(summary)
     raise SystemExit(0 if summary["status"] == "complete" else 1)

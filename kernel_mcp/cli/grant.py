@@ -9,7 +9,7 @@ from kernel_mcp.cli import output
 from kernel_mcp.cli.locate import find_run
 from kernel_mcp.cli.options import json_option, results_option
 from kernel_mcp.evidence.documents import budget_fields
-from kernel_mcp.evidence.folder import RunFolder
+from kernel_mcp.evidence.publisher import refresh
 from kernel_mcp.session.books import Books
 from kernel_mcp.session.grants import add_budget, current_session, open_next_trial
 
@@ -45,5 +45,5 @@ def grant(
         report = {"session": session.id, "reopened": reopened, "budget": budget}
         now = ", ".join("{} {used:g} of {limit:g} used".format(name, **budget[name]) for name in amounts)
         text = f"{session.id}{' is open again' if reopened else ''}: {now}."
-    RunFolder(store, session.id).publish()
+    refresh(store, session.id)
     output.print_json(report) if as_json else output.say(text)

@@ -2,13 +2,14 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 from kernel_mcp.errors import Refusal
 from kernel_mcp.evidence import records
 from kernel_mcp.evidence.database import Results
 from kernel_mcp.evidence.records import SessionRow
 from kernel_mcp.paths import absolute_path
-from kernel_mcp.settings import DATABASE_NAME
+from kernel_mcp.settings import DATABASE_NAME, Settings
 
 
 def open_results(folder: Path) -> Results:
@@ -32,3 +33,15 @@ def find_run(run: str, results_folder: Path) -> tuple[Results, SessionRow]:
     if row is None:
         raise Refusal(f"There is no run {run[:60]!r} in {results.folder}. `kernel-mcp runs` lists them.")
     return results, row
+
+
+def recorded_settings(
+    results: Results, row: SessionRow, device: str | None, ray: str | None, **changes: Any
+) -> Settings:
+    """For a command that goes on with a run, on what the run was served with unless told otherwise."""
+    recorded = row.config["settings"]
+    artifacts = Path(recorded["artifacts"]) if recorded.get("artifacts") else None
+    if device is None:
+        device, ray = recorded["device"], ray or recorded.get("ray")
+        device = "auto" if ray and "cuda" in device else device
+    return Settings(results.folder, device=device, ray=ray, artifacts=artifacts, **changes)

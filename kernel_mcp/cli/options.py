@@ -1,12 +1,15 @@
 """Options that several commands share."""
 
-import re
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, TypeVar
 
 import click
 
-from harness.select import SIMULATOR_NOTICE, resolve_device
-from kernel_mcp.errors import Refusal
+from budgets.limits import PRESETS
+from harness.select import SIMULATOR_NOTICE, resolve_device, resolve_devices
+
+Command = TypeVar("Command", bound=Callable[..., Any])
 
 results_option = click.option(
     "--results",
@@ -28,11 +31,27 @@ artifacts_option = click.option(
     help="Use what `precompile` left here, for the sources that it matches.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+ray_option = click.option("--ray", metavar="ADDRESS", help="Run on the GPUs of this Ray cluster.")
+devices_option = click.option(
+    "--device",
+    default="auto",
+    metavar="auto|all|cuda:N,...|sim",
+    help="auto takes the first GPU, or the simulator if there is no NVIDIA GPU at all.",
+)
 
 
-def check_agent(agent: str) -> None:
-    if not re.fullmatch(r"\w[\w.@+ -]{0,63}", agent):
-        raise Refusal(f"{agent!r} cannot be an agent's name. Use up to 64 letters, digits, spaces and .@+_-")
+def budget_options(command: Command) -> Command:
+    for option in (
+        click.option(
+            "--budget", metavar="FILE|PRESET", help=f"A TOML file of limits, or: {', '.join(PRESETS)}."
+        ),
+        click.option(
+            "--limit", "limits", multiple=True, metavar="NAME=N", help="Set one limit, such as time=5."
+        ),
+        click.option("--max-iterations", type=int, metavar="N", help="Submissions for each new session."),
+    ):
+        command = option(command)
+    return command
 
 
 def choose_device(choice: str) -> str:
@@ -41,3 +60,11 @@ def choose_device(choice: str) -> str:
     if device == "sim":
         click.echo(f"{'No NVIDIA GPU found. ' if choice == 'auto' else ''}{SIMULATOR_NOTICE}", err=True)
     return device
+
+
+def choose_devices(choice: str, ray: str | None) -> str:
+    """For a server, which may have several."""
+    devices = resolve_devices(choice, on_cluster=bool(ray))
+    if "sim" in devices and "sim" not in choice:
+        choose_device("auto")
+    return ",".join(devices)

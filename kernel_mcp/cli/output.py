@@ -1,7 +1,6 @@
 """Printing for people and for scripts. An agent's text stays text: no markup, no terminal escapes."""
 
 import json
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -12,17 +11,9 @@ from rich.table import Table
 from rich.text import Text
 
 from harness.artifact import Diagnostic
+from kernel_mcp.text import duration, one_line, plain
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
-
-def plain(text: object) -> str:
-    return _CONTROL.sub("\ufffd", str(text))
-
-
-def one_line(text: str) -> str:
-    """For an agent's words, which must not be able to pass for a line of ours."""
-    return " ".join(text.split())
+__all__ = ["duration", "one_line", "plain"]
 
 
 def say(text: str = "") -> None:
@@ -58,10 +49,6 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
 def console() -> Console:
     made = Console()
     return made if made.is_terminal else Console(width=160)
-
-
-def duration(milliseconds: float) -> str:
-    return f"{milliseconds * 1e3:.2f} µs" if milliseconds < 1 else f"{milliseconds:.3f} ms"
 
 
 def speedup(value: float, low: float, high: float) -> str:

@@ -102,6 +102,8 @@ def show_run(summary: Document) -> None:
     gain = output.speedup(summary["speedup_vs_baseline"], summary["speedup_low"], summary["speedup_high"])
     output.say(f"Best: iteration {summary['best_iteration']}, {gain}; timer: {summary['timer']}")
     output.say_vendor(summary["vendor"], summary["speedup_vs_vendor"])
+    if not summary.get("reference", {}).get("independent", True):
+        output.say("An agent wrote this task's reference, so it is not independent.")
     for remark in (summary.get("notice"), *summary["warnings"]):
         if remark:
             output.say(remark)

@@ -1,58 +1,102 @@
 """`kernel-mcp serve`."""
 
+import asyncio
 import gc
 from pathlib import Path
 
 import click
 
-from budgets.limits import PRESETS, resolve_limits
+from budgets.limits import resolve_limits
 from harness.errors import TaskError
-from harness.select import resolve_device
 from harness.task import load_task
 from kernel_mcp.catalog import example_names, find_task, task_path
-from kernel_mcp.cli.options import artifacts_option, check_agent, choose_device, device_option, results_option
+from kernel_mcp.cli.options import (
+    artifacts_option,
+    budget_options,
+    choose_devices,
+    devices_option,
+    ray_option,
+    results_option,
+)
 from kernel_mcp.errors import Refusal
 from kernel_mcp.footprint import share_one_heap
+from kernel_mcp.identity import check_agent
 from kernel_mcp.paths import writable_folder
+from kernel_mcp.server.listening import DEFAULT_ADDRESS, DEFAULT_RATE, Listener, interruption
 from kernel_mcp.settings import DATABASE_NAME, DEFAULT_AGENT, Settings
 
 
 @click.command("serve")
 @click.argument("tasks", nargs=-1, metavar="[TASK]...")
 @results_option
-@device_option
-@click.option(
-    "--agent", default=DEFAULT_AGENT, show_default=True, metavar="NAME", help="Whose budget is spent."
-)
-@click.option(
-    "--max-iterations", type=int, metavar="N", help="Submissions for each new session.  [default: 7]"
-)
-@click.option("--limit", "limits", multiple=True, metavar="NAME=N", help="Set one limit, such as time=5.")
-@click.option("--budget", metavar="FILE|PRESET", help=f"A TOML file of limits, or: {', '.join(PRESETS)}.")
+@devices_option
+@click.option("--agent", metavar="NAME", help=f"Whose budget is spent, on stdio.  [default: {DEFAULT_AGENT}]")
+@budget_options
 @artifacts_option
+@click.option(
+    "--workspace",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    metavar="DIR",
+    help="Let the agent name .cu files in this folder by path.",
+)
+@click.option("--authoring", is_flag=True, help="Offer create_task, so that the agent can draft tasks.")
+@click.option(
+    "--http",
+    is_flag=False,
+    flag_value=DEFAULT_ADDRESS,
+    metavar="[HOST:PORT]",
+    help=f"Serve over HTTP, to holders of tokens.  [default: {DEFAULT_ADDRESS}]",
+)
+@click.option("--allow-host", "hosts", multiple=True, metavar="NAME", help="Another name that clients use.")
+@click.option(
+    "--rate",
+    type=click.FloatRange(0.01, 1e6),
+    metavar="N",
+    help=f"Requests a second, for each token.  [default: {DEFAULT_RATE:g}]",
+)
+@click.option("--isolated", is_flag=True, help="State, for the evidence, that no agent can use this account.")
+@ray_option
 def serve(
     tasks: tuple[str, ...],
     results: Path,
     device: str,
-    agent: str,
+    agent: str | None,
     max_iterations: int | None,
     limits: tuple[str, ...],
     budget: str | None,
     artifacts: Path | None,
+    workspace: Path | None,
+    authoring: bool,
+    http: str | None,
+    hosts: tuple[str, ...],
+    rate: float | None,
+    isolated: bool,
+    ray: str | None,
 ) -> None:
-    """Serve tasks to an MCP client over stdio.
+    """Serve tasks to MCP clients, over stdio or HTTP.
 
     A TASK is a folder or an example's name. With none, the examples are served.
     """
-    check_agent(agent)
+    if http is None and (hosts or rate or isolated):
+        raise click.UsageError("--allow-host, --rate and --isolated need --http.")
+    if http is not None and (workspace or authoring or agent is not None):
+        raise click.UsageError(
+            "Over HTTP the token names the agent, and there is no --workspace or --authoring."
+        )
+    listener = None if http is None else Listener.read(http, hosts, rate or DEFAULT_RATE)
+    check_agent(agent := DEFAULT_AGENT if agent is None else agent)
     results = writable_folder(results)
     settings = Settings(
         results=results,
-        tasks=_task_folders(tasks or tuple(example_names()), results, agent),
+        tasks=_task_folders(tasks or (() if authoring else tuple(example_names())), results, agent),
         agent=agent,
         artifacts=artifacts,
+        workspace=workspace,
+        authoring=authoring,
+        ray=ray,
+        trust="isolated" if isolated else "local",
         limits=resolve_limits(budget, limits, max_iterations),
-        device=choose_device(device) if device == "auto" else resolve_device(device),
+        device=choose_devices(device, ray),
     )
     share_one_heap()
     # The SDK builds hundreds of long-lived classes on import, and collecting among them only delays the start.
@@ -61,7 +105,32 @@ def serve(
 
     gc.freeze()
     gc.enable()
-    app.serve(settings)
+    asyncio.run(_serve_http(settings, listener)) if listener else app.serve(settings)
+
+
+async def _serve_http(settings: Settings, listener: Listener) -> None:
+    from kernel_mcp.evidence.tokens import list_tokens
+    from kernel_mcp.server.http import serving
+    from kernel_mcp.session.office import Office
+
+    with listener.bind() as listening, Office(settings) as office:
+        office.referee.warm_up()
+        devices = (
+            office.referee.devices
+        )  # A broken device or cluster is reported now, not to the first agent.
+        lines = [f"Serving at {listener.url(listening)}, on {devices.count} × {devices.info.name}."]
+        if not listener.is_loopback:
+            lines.append(
+                "Warning: this is plain HTTP, so tokens cross the network unprotected. Put a TLS proxy in front."
+            )
+        if all(token["revoked_at"] for token in list_tokens(office.results)):
+            lines.append(
+                f"No one has a token yet. Run `kernel-mcp token create AGENT --results {settings.results}`."
+            )
+        interrupted = interruption()
+        async with serving(office, listener, listening):
+            click.echo("\n".join(lines), err=True)
+            await interrupted.wait()
 
 
 def _task_folders(tasks: tuple[str, ...], results: Path, agent: str) -> dict[str, Path]:

@@ -8,7 +8,7 @@ from kernel_mcp.cli import output
 from kernel_mcp.cli.locate import find_run
 from kernel_mcp.cli.options import json_option, results_option
 from kernel_mcp.evidence.folder import RunFolder
-from kernel_mcp.evidence.publisher import Publisher
+from kernel_mcp.evidence.publisher import refresh
 
 
 @click.command("verify")
@@ -22,12 +22,7 @@ def verify(run: str, rebuild: bool, results: Path, as_json: bool) -> None:
     folder = RunFolder(store, row.id)
     found = remaining = folder.differences()
     if rebuild and not any(difference.in_store for difference in found):
-        folder.publish(thorough=True)
-        publisher = Publisher(store)
-        try:
-            publisher.heatmap(row.id)
-        finally:
-            publisher.close(0)
+        refresh(store, row.id, thorough=True)
         remaining = folder.differences()
     is_whole = all(difference.problem == "not ours" for difference in remaining)
     if as_json:

@@ -53,8 +53,20 @@ _MIGRATIONS = ledger.MIGRATIONS | {
         " png blob not null, svg blob not null)",
         "create table written (session text not null references sessions, name text not null,"
         " sha256 text not null, primary key (session, name, sha256))",
-    )
+    ),
+    "evidence_2": (
+        "create table notes (session text not null references sessions, name text not null,"
+        " value text not null, primary key (session, name))",
+        "create table reports (session text primary key references sessions, digest text not null)",
+        "create table authored (code_hash text primary key)",
+        "create table tokens (id text primary key, sha256 text not null unique, agent text not null, task text,"
+        " trial integer, created_at real not null, revoked_at real)",
+        "create table arena (id integer primary key check (id = 1), terms text not null)",
+        "create table matches (agent text not null, task text not null, trial integer not null, outcome text,"
+        " detail text not null, launches integer not null, running_at real, primary key (agent, task, trial))",
+    ),
 }
+_KEPT_READERS = 8
 
 
 class Results:
@@ -64,11 +76,11 @@ class Results:
         self.folder = folder.expanduser().resolve()
         self.store = self.folder / "store"
         self.holds = Holds(self.store / "holds")
-        self._turn = threading.RLock()
+        self._writing = threading.Lock()
+        self._readers: list[Database] = []
         with self.explaining_failures():
             self.store.mkdir(parents=True, exist_ok=True)
-            connection = sqlite3.connect(self.folder / DATABASE_NAME, timeout=30, check_same_thread=False)
-            self._db = Database(connection, execute_plugins=False)
+            self._db = self._connect()
             with self.holds.hold("migrate"):
                 self._db.enable_wal()
                 self._db.execute("pragma foreign_keys = on")
@@ -77,17 +89,27 @@ class Results:
     @contextlib.contextmanager
     def write(self) -> Iterator[Database]:
         # IMMEDIATE, because a transaction that reads first and then writes fails when another got there.
-        with self._transaction("begin immediate") as db:
-            yield db
+        with self._writing, self._transaction(self._db, "begin immediate"):
+            yield self._db
 
     @contextlib.contextmanager
     def read(self) -> Iterator[Database]:
-        with self._transaction("begin") as db:
-            yield db
+        """On a connection of its own, so that it waits for no writer."""
+        try:
+            db = self._readers.pop()
+        except IndexError:
+            with self.explaining_failures():
+                db = self._connect()
+        try:
+            with self._transaction(db, "begin"):
+                yield db
+        finally:
+            self._readers.append(db) if len(self._readers) < _KEPT_READERS else db.close()
 
     def close(self) -> None:
-        with self._turn:
-            self._db.close()
+        with self._writing:
+            for db in (*self._readers, self._db):
+                db.close()
 
     @contextlib.contextmanager
     def explaining_failures(self) -> Iterator[None]:
@@ -102,15 +124,19 @@ class Results:
                 "Check its free space and permissions; what was recorded so far is kept."
             ) from error
 
+    def _connect(self) -> Database:
+        connection = sqlite3.connect(self.folder / DATABASE_NAME, timeout=30, check_same_thread=False)
+        return Database(connection, execute_plugins=False)
+
     @contextlib.contextmanager
-    def _transaction(self, begin: str) -> Iterator[Database]:
-        with self._turn, self.explaining_failures():
-            self._db.conn.execute(begin)
+    def _transaction(self, db: Database, begin: str) -> Iterator[None]:
+        with self.explaining_failures():
+            db.conn.execute(begin)
             try:
-                yield self._db
-                self._db.conn.commit()
+                yield
+                db.conn.commit()
             except BaseException:
-                self._db.conn.rollback()
+                db.conn.rollback()
                 raise
 
     def _migrate(self) -> None:

@@ -19,7 +19,15 @@ from harness.plan import Plan
 from harness.select import SIMULATOR_NOTICE
 from harness.task import Task
 from harness.vendor import VendorTimes
-from kernel_mcp.evidence.records import CandidateRow, Story, SubmissionRow, read_candidate, read_story
+from kernel_mcp.evidence.records import (
+    Build,
+    CandidateRow,
+    Story,
+    SubmissionRow,
+    find_candidate,
+    read_notes,
+    read_story,
+)
 
 if TYPE_CHECKING:
     from sqlite_utils import Database
@@ -34,7 +42,8 @@ class Dossier:
 
     story: Story
     candidates: dict[int, CandidateRow]
-    """The starting kernel and those submitted."""
+    """The starting kernel, if there is one, and those submitted."""
+    notes: dict[str, Document]
     grants: list[Document]
     server_faults: int
     in_flight: Counter[str]
@@ -56,17 +65,22 @@ class Dossier:
             for row in db.query("select * from grants where session = ? order by rowid", [session])
         ]
         calls = db.execute("select count(*), max(at) from calls where session = ?", [session]).fetchone()
-        candidates = {number: read_candidate(db, session, number) for number in numbers}
+        candidates = {n: row for n in numbers if (row := find_candidate(db, session, "number", n))}
         account = Account(db.conn, session)
         in_flight = Counter[str]()
         for reservation in account.reservations():
             in_flight[reservation.name] += reservation.amount
-        return cls(story, candidates, grants, account.faults(), in_flight, *calls)
+        return cls(story, candidates, read_notes(db, session), grants, account.faults(), in_flight, *calls)
 
     @property
-    def best_source(self) -> str:
+    def best(self) -> CandidateRow | None:
+        """None until something beats a baseline that is the vendor call."""
         leader = self.story.leader
-        return self.candidates[leader.candidate if leader else 0].source
+        return self.candidates.get(leader.candidate if leader else 0)
+
+    @property
+    def best_source(self) -> str | None:
+        return self.best.source if self.best else None
 
 
 def timestamp(seconds: float | None) -> str | None:
@@ -131,27 +145,29 @@ def history(dossier: Dossier, task: Task) -> list[Document]:
     outputs = [buffer.name for buffer in task.cases[0].buffers if buffer.is_written]
 
     def entry(
-        candidate: CandidateRow, outcome: Outcome, times: Mapping[int, tuple[float, float]]
+        candidate: CandidateRow | None, outcome: Outcome, times: Mapping[int, tuple[float, float]]
     ) -> Document:
         cases = outcome.cases or (CaseResult.of(task.visible_cases[0], None),)
+        build = candidate.build if candidate else Build(status="ok")
         return {
-            "candidate": candidate.name,
-            "kernel_source": candidate.source,
-            "toolchain": candidate.build.toolchain,
-            "precompiled": candidate.build.is_precompiled,
+            "candidate": candidate and candidate.name,
+            "kernel_source": candidate and candidate.source,
+            "toolchain": build.toolchain,
+            "precompiled": build.is_precompiled,
             "status": outcome.status,
             "error": outcome.message or None,
             "case_runs": [
-                _case_run(case, outcome, candidate, outputs, times.get(case.case_index)) for case in cases
+                _case_run(case, outcome, build, outputs, times.get(case.case_index)) for case in cases
             ],
             **timer_fields(lock.device),
         }
 
     baseline_times = {index: (ms, 1.0) for index, ms in lock.calibration.baseline_ms.items()}
+    baseline = "The starting kernel" if task.initial else "The vendor call"
     entries = [
-        {"iteration": 0, "change_summary": "The starting kernel", "hypothesis": "", "is_best": True}
+        {"iteration": 0, "change_summary": baseline, "hypothesis": "", "is_best": True}
         | {"speedup": 1.0, "speedup_low": 1.0, "speedup_high": 1.0, "verdict": "same"}
-        | entry(dossier.candidates[0], Outcome(status="ok", cases=lock.calibration.cases), baseline_times)
+        | entry(dossier.candidates.get(0), Outcome(status="ok", cases=lock.calibration.cases), baseline_times)
     ]
     for row in dossier.story.submissions:
         measurement = row.outcome.measurement
@@ -193,7 +209,7 @@ def summary(dossier: Dossier, task: Task) -> Document:
         "attempt_count": len(story.submissions),
         "best_iteration": leader.iteration if leader else 0,
         "best_geometric_mean_ms": best.latency_ms if best else lock.baseline_ms,
-        "speedup_vs_initial": speedup,
+        "speedup_vs_initial": speedup if task.initial else None,
         "speedup_vs_baseline": speedup,
         "speedup_vs_reference": slowdown and speedup * slowdown,
         "speedup_vs_vendor": story.speedup_vs_vendor,
@@ -221,14 +237,17 @@ def summary(dossier: Dossier, task: Task) -> Document:
         "hashes": {
             "task": lock.task_hash,
             "files": lock.file_hashes,
-            "best": dossier.candidates[leader.candidate if leader else 0].source_hash,
+            "best": dossier.best and dossier.best.source_hash,
         },
+        # A run of an earlier release has neither, and its summary stays as it was written.
+        **{name: session.config[name] for name in ("reference", "continued_from") if name in session.config},
         "trust": session.config["trust"],
         "cost": {
             "device_seconds": usage["device_seconds"].used,
             "wall_seconds": wall_seconds,
             "calls": dossier.call_count,
             "server_faults": dossier.server_faults,
+            **{f"model_{name}": value for name, value in dossier.notes.get("model_usage", {}).items()},
         },
     }
 
@@ -295,12 +314,12 @@ def _change(row: SubmissionRow) -> Document:
 def _case_run(
     case: CaseResult,
     outcome: Outcome,
-    candidate: CandidateRow,
+    build: Build,
     outputs: list[str],
     time: tuple[float, float] | None,
 ) -> Document:
     failure = case.failure
-    if candidate.build.status != "ok":
+    if build.status != "ok":
         stage = "compile"
     elif not outcome.cases or (failure and failure.status != "wrong_result"):
         stage = "run"
@@ -319,7 +338,7 @@ def _case_run(
             "stage": stage,
             "error": None if stage == "complete" else failure.message if failure else outcome.message,
             "latency_ms": time and time[0],
-            "compiler_log": candidate.build.log,
+            "compiler_log": build.log,
         },
         "comparison_result": [
             {

@@ -14,8 +14,11 @@ from harness.referee import altered_task_files, locked_task
 from kernel_mcp.evidence import documents
 from kernel_mcp.evidence.database import Results
 from kernel_mcp.evidence.documents import Dossier
-from kernel_mcp.evidence.records import read_profiles, read_story
+from kernel_mcp.evidence.records import read_profiles
+from kernel_mcp.evidence.report import report_digest
 from kernel_mcp.evidence.requests import best_case
+
+REPORT = "report.html"
 
 
 @dataclass(frozen=True)
@@ -44,22 +47,27 @@ class RunFolder:
                 for path in self.path.glob("candidate-*.cu"):
                     contents.pop(path.name, None)
             changed = {name: content for name, content in contents.items() if self._read(name) != content}
-            if changed:
-                # Noted before writing, so that a crash in between never makes a file of ours look altered.
-                with self._results.write() as db:
-                    rows = [(self._session, name, _digest(content)) for name, content in changed.items()]
-                    db.conn.executemany("insert or ignore into written values (?, ?, ?)", rows)
-            for name, content in changed.items():
-                write_atomically(self.path / name, content)
+            self._write(changed)
+            if "best.cu" not in contents:  # The audit may have left a task with no starting kernel no leader.
+                for path in (self.path / "best.cu", *self.path.glob("best-case-*.json")):
+                    path.unlink(missing_ok=True)
             for folder in {self.path, *((self.path / name).parent for name in changed)}:
                 for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
                     leftover.unlink()
+
+    def put_report(self, page: bytes, digest: str) -> None:
+        with self._results.explaining_failures(), self._results.holds.hold(f"{self._session}/folder"):
+            self._write({REPORT: page})
+            with self._results.write() as db:
+                db.execute("insert or replace into reports values (?, ?)", [self._session, digest])
 
     def differences(self) -> list[Difference]:
         """How the folder, and the locked task behind it, differ from the record."""
         with self._results.explaining_failures(), self._results.holds.hold(f"{self._session}/folder"):
             with self._results.read() as db:
-                story = read_story(db, self._session)
+                dossier = Dossier.read(db, self._session)
+                story = dossier.story
+                shown = db.execute("select digest from reports where session = ?", [self._session]).fetchone()
                 drawn = db.execute("select digest from plots where session = ?", [self._session]).fetchone()
                 written = set(
                     db.execute("select name, sha256 from written where session = ?", [self._session])
@@ -71,6 +79,9 @@ class RunFolder:
             found = self._altered_values(copies, written)
             if drawn is None or drawn[0] != documents.heatmap_digest(story):
                 contents |= dict.fromkeys(("heatmap.png", "heatmap.svg"), b"")  # No file of ours equals that.
+            if shown or "reference" in story.session.config:  # An earlier release wrote no report.
+                is_current = shown and shown[0] == report_digest(dossier)
+                contents[REPORT] = (is_current and self._read(REPORT)) or b""
             for name in sorted(contents | copies):
                 actual = self._read(name)
                 if actual is None:
@@ -83,6 +94,15 @@ class RunFolder:
                 str(path.relative_to(self.path)) for path in self.path.rglob("[!.]*") if path.is_file()
             }
             return found + [Difference(name, "not ours") for name in sorted(present - {*contents, *copies})]
+
+    def _write(self, files: dict[str, bytes]) -> None:
+        if files:
+            # Noted before writing, so that a crash in between never makes a file of ours look altered.
+            with self._results.write() as db:
+                rows = [(self._session, name, _digest(content)) for name, content in files.items()]
+                db.conn.executemany("insert or ignore into written values (?, ?, ?)", rows)
+        for name, content in files.items():
+            write_atomically(self.path / name, content)
 
     def _altered_values(self, copies: dict[str, Path], written: set[tuple[str, str]]) -> list[Difference]:
         """The originals of data files and reports: rebuilding from a changed one would pass it off as ours."""
@@ -109,9 +129,10 @@ class RunFolder:
             f"candidate-{row.iteration}.cu": dossier.candidates[row.candidate].source.encode()
             for row in story.submissions
         }
-        contents["best.cu"] = dossier.best_source.encode()
+        if dossier.best:
+            contents["best.cu"] = dossier.best.source.encode()
         copies: dict[str, Path] = {}
-        for case in task.visible_cases:
+        for case in task.visible_cases if dossier.best else ():
             request, data = best_case(story, task, case, self._results.store)
             contents[f"best-case-{case.index}.json"] = _json(request)
             copies |= data

@@ -6,8 +6,9 @@ import functools
 import hashlib
 import json
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeVar
 
 from pydantic import ConfigDict, Json, ValidationError
 
@@ -18,6 +19,7 @@ from harness.errors import MachineError
 from harness.frozen import Frozen
 from harness.lock import Lock
 from harness.outcome import Measurement, Outcome
+from harness.profile.ceilings import uses_tensor_cores
 from harness.profile.job import Profile
 from harness.vendor import VendorTimes
 
@@ -66,6 +68,7 @@ class Build(Frozen):
     toolchain: str | None = None
     is_precompiled: bool = False
     confinement: str | None = None
+    uses_tensor_cores: bool = False
 
     @classmethod
     def of(cls, compiled: Compiled) -> Self:
@@ -76,6 +79,7 @@ class Build(Frozen):
                 "kernels": artifact.kernels,
                 "toolchain": artifact.toolchain,
                 "is_precompiled": artifact.is_precompiled,
+                "uses_tensor_cores": uses_tensor_cores(artifact),
             }
         return cls(**kept)
 
@@ -117,6 +121,27 @@ class SubmissionRow(Row):
     def is_disqualified(self) -> bool:
         return self.audit is not None and not self.audit.passed
 
+    @property
+    def standing(self) -> Standing:
+        found = self.outcome.measurement
+        speedup = found.speedup.value if found and found.verdict == "faster" else None
+        return Standing(self.iteration, speedup, self.is_best, self.is_disqualified)
+
+
+class Standing(NamedTuple):
+    iteration: int
+    speedup: float | None
+    """None unless it is faster than the baseline."""
+    took_the_lead: bool
+    is_rejected: bool
+
+
+def pick_leader(standings: Sequence[Standing]) -> int | None:
+    """The iteration that last took the lead, or the fastest of the rest if that was rejected."""
+    contenders = {each.iteration: each.speedup for each in standings if each.speedup and not each.is_rejected}
+    latest = max((each.iteration for each in standings if each.took_the_lead), default=0)
+    return latest if latest in contenders else max(contenders, key=contenders.__getitem__, default=None)
+
 
 @dataclass(frozen=True)
 class Story:
@@ -129,16 +154,8 @@ class Story:
     @property
     def leader(self) -> SubmissionRow | None:
         """None is the starting kernel. In a closed session, only a kernel that passed its audit leads."""
-        contenders = {
-            row.iteration: (row, measurement.speedup.value)
-            for row in self.submissions
-            if (measurement := row.outcome.measurement)
-            and measurement.verdict == "faster"
-            and not row.is_disqualified
-        }
-        latest = max((row.iteration for row in self.submissions if row.is_best), default=0)
-        fastest = max(contenders.values(), key=lambda pair: pair[1], default=(None, 0.0))
-        leader = contenders.get(latest, fastest)[0]
+        chosen = pick_leader([row.standing for row in self.submissions])
+        leader = next((row for row in self.submissions if row.iteration == chosen), None)
         return None if leader and self.session.state == "closed" and not leader.audit else leader
 
     @property
@@ -189,8 +206,28 @@ def read_candidate(db: Database, session: str, number: int) -> CandidateRow:
     return _parse(CandidateRow, rows[0])
 
 
-def count_rows(db: Database, table: Literal["candidates", "submissions", "profiles"], session: str) -> int:
+def count_rows(db: Database, table: Literal["submissions", "profiles"], session: str) -> int:
     return int(db.execute(f"select count(*) from {table} where session = ?", [session]).fetchone()[0])
+
+
+def last_candidate(db: Database, session: str) -> int:
+    """0 is the starting kernel's number, even in a task that has none."""
+    query = "select coalesce(max(number), 0) from candidates where session = ?"
+    return int(db.execute(query, [session]).fetchone()[0])
+
+
+def read_notes(db: Database, session: str) -> dict[str, dict[str, Any]]:
+    rows = db.execute("select name, value from notes where session = ? order by name", [session])
+    return {name: json.loads(value) for name, value in rows}
+
+
+def add_to_note(
+    db: Database, session: str, name: Literal["terms", "model_usage"], fields: dict[str, Any]
+) -> None:
+    """What others say of a run: the user's figures for its report, or what its agent's client reported."""
+    if fields:
+        value = read_notes(db, session).get(name, {}) | fields
+        db.execute("insert or replace into notes values (?, ?, ?)", [session, name, json.dumps(value)])
 
 
 def insert(db: Database, table: str, **columns: object) -> None:
@@ -206,11 +243,13 @@ def update_session(db: Database, session: str, **columns: object) -> None:
     db.execute(f"update sessions set {assignments} where id = ?", [*map(_stored, columns.values()), session])
 
 
-def add_candidate(db: Database, session: str, source: str, build: Build) -> CandidateRow:
+def add_candidate(
+    db: Database, session: str, source: str, build: Build, *, is_initial: bool = False
+) -> CandidateRow:
     """Identical source is the same candidate, whichever call brought it first."""
     if known := find_candidate(db, session, "source_hash", hash_source(source)):
         return known
-    number = count_rows(db, "candidates", session)
+    number = 0 if is_initial else last_candidate(db, session) + 1
     insert(
         db,
         "candidates",
@@ -285,8 +324,8 @@ def _parse(kind: type[_Parsed], columns: _Columns) -> _Parsed:
 
 
 # A call reads its story many times. Keyed by all that is stored, these cannot go stale, whoever writes.
-_session_row = functools.lru_cache(32)(functools.partial(_parse, SessionRow))
-_submission_row = functools.lru_cache(256)(functools.partial(_parse, SubmissionRow))
+_session_row = functools.lru_cache(256)(functools.partial(_parse, SessionRow))
+_submission_row = functools.lru_cache(1024)(functools.partial(_parse, SubmissionRow))
 _profile_row = functools.lru_cache(64)(functools.partial(_parse, ProfileRow))
 
 

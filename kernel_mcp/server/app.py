@@ -1,4 +1,4 @@
-"""Binds the tools, resources and prompt to an MCP server."""
+"""Binds the tools, resources and prompt to one agent's MCP server."""
 
 from __future__ import annotations
 
@@ -16,13 +16,15 @@ from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 
-from harness.errors import HarnessError
+from harness.errors import HarnessError, MachineError
 from kernel_mcp import __version__
 from kernel_mcp.errors import Refusal
 from kernel_mcp.footprint import without_blas_threads
+from kernel_mcp.identity import Identity
 from kernel_mcp.server import resources
 from kernel_mcp.server.jobs import Jobs, StillRunning, in_background
-from kernel_mcp.server.tools import TOOLS, Tool
+from kernel_mcp.server.schema import Tool
+from kernel_mcp.server.tools import AUTHORING_TOOLS, TOOLS
 from kernel_mcp.settings import Settings
 
 if TYPE_CHECKING:
@@ -56,11 +58,13 @@ _UNEXPECTED = "The server failed unexpectedly; its log has the details. Call sta
 
 
 class App:
-    def __init__(self, settings: Settings, office: Office | None = None) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, office: Office | None = None, who: Identity | None = None) -> None:
+        self._settings, self._who = settings, who or Identity(settings.agent)
+        self._tools = TOOLS | (AUTHORING_TOOLS if settings.authoring else {})
         self._jobs: Jobs[Reply] = Jobs(settings.pending_after_s)
         self._office = office
         self._opening = threading.Lock()
+        self.last_call_was_our_fault = False
         self.server: Server[Any] = Server(
             "kernel-mcp",
             version=__version__,
@@ -98,23 +102,25 @@ class App:
                 self._office.close(_SHUTDOWN_PATIENCE_S)
 
     async def _list_tools(self, _: Context, __: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=[tool.describe() for tool in TOOLS.values()])
+        return types.ListToolsResult(tools=[tool.describe() for tool in self._tools.values()])
 
     async def _call_tool(self, context: Context, call: types.CallToolRequestParams) -> types.CallToolResult:
         started, given = time.time(), call.arguments or {}
         reply: Reply = {"cancelled": True}
-        is_error = True
+        is_error, is_ours = True, False
         try:
-            if call.name not in TOOLS:
-                raise Refusal(f"There is no tool {call.name[:40]!r}. The tools are {', '.join(TOOLS)}.")
-            reply = await self._answer(context, TOOLS[call.name], TOOLS[call.name].read(given))
-            is_error = False
+            if call.name not in self._tools:
+                raise Refusal(f"There is no tool {call.name[:40]!r}. The tools are {', '.join(self._tools)}.")
+            reply = await self._answer(context, self._tools[call.name], self._tools[call.name].read(given))
+            is_error, is_ours = False, reply.get("status") == "unstable"
         except HarnessError as error:
+            is_ours = isinstance(error, MachineError)
             reply = {"error": str(error).encode(errors="replace")[:_LONGEST_ERROR].decode(errors="ignore")}
         except Exception:
             _log.exception("%s failed", call.name)
-            reply = {"error": _UNEXPECTED}
+            reply, is_ours = {"error": _UNEXPECTED}, True
         finally:
+            self.last_call_was_our_fault = is_ours
             await asyncio.shield(in_background(lambda: self._record(call.name, given, reply, started)))
         if is_error:
             return types.CallToolResult(content=[types.TextContent(text=reply["error"])], is_error=True)
@@ -123,12 +129,14 @@ class App:
         return types.CallToolResult(content=[types.TextContent(text=text)], structured_content=reply)
 
     async def _answer(self, context: Context, tool: Tool, arguments: dict[str, Any]) -> Reply:
-        agent, identity = self._settings.agent, context.session.client_params
+        agent, identity = self._who, context.session.client_params
         client = f"{identity.client_info.name} {identity.client_info.version}"[:200] if identity else None
 
         def work() -> Reply:
             if tool.name == "list_tasks":
                 return self.office.list_tasks(agent)
+            if tool.name == "create_task":
+                return self.office.create_task(agent, **arguments)
             if tool.name == "start_session":
                 return self.office.start(agent, arguments["task"], client)
             session = self.office.session(agent, arguments["session"])
@@ -144,7 +152,7 @@ class App:
 
         if tool.read_only:
             return await in_background(work)
-        key = hashlib.sha256(json.dumps([agent, tool.name, arguments]).encode()).digest()
+        key = hashlib.sha256(json.dumps([tool.name, arguments]).encode()).digest()
         is_old = self._jobs.is_done(key)
         try:
             reply = await self._jobs.wait(key, work, progress)
@@ -160,7 +168,7 @@ class App:
 
     def _record(self, tool: str, given: dict[str, Any], reply: Reply, started: float) -> None:
         try:
-            self.office.record_call(self._settings.agent, tool, given, reply, started)
+            self.office.record_call(self._who, tool, given, reply, started)
         except HarnessError as error:  # The charge and its result are already safe; the reply must still go.
             _log.warning("A call was not recorded: %s", error)
         except Exception:
@@ -170,7 +178,7 @@ class App:
         sessions: list[str] = []
         with contextlib.suppress(HarnessError):
             if self._settings.has_results:  # A client that only looks around should leave nothing behind.
-                sessions = await in_background(lambda: self.office.sessions_of(self._settings.agent))
+                sessions = await in_background(lambda: self.office.sessions_of(self._who))
         return types.ListResourcesResult(resources=resources.list_resources(sessions))
 
     async def _list_templates(self, _: Context, __: object) -> types.ListResourceTemplatesResult:
@@ -181,7 +189,7 @@ class App:
     ) -> types.ReadResourceResult:
         try:
             content = await in_background(
-                lambda: resources.read_resource(lambda: self.office, self._settings.agent, request.uri)
+                lambda: resources.read_resource(lambda: self.office, self._who, request.uri)
             )
         except HarnessError as error:
             raise MCPError(

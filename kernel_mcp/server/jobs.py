@@ -6,8 +6,12 @@ from collections.abc import Awaitable, Callable, Hashable
 from concurrent.futures import Future
 from typing import Generic, TypeVar
 
+from kernel_mcp.errors import Refusal
+
 Result = TypeVar("Result")
 PROGRESS_INTERVAL_S = 2.0
+MOST_JOBS = 64
+"""For each agent: running, or ended and not yet collected."""
 
 
 class StillRunning(Exception):
@@ -40,7 +44,7 @@ class Jobs(Generic[Result]):
     async def wait(
         self, key: Hashable, work: Callable[[], Result], progress: Callable[[float], Awaitable[None]]
     ) -> Result:
-        job = self._uncollected.get(key) or self._uncollected.setdefault(key, in_background(work))
+        job = self._uncollected.get(key) or self._start(key, work)
         clock = asyncio.get_running_loop().time
         started = clock()
         while not job.done():
@@ -53,3 +57,11 @@ class Jobs(Generic[Result]):
         if self._uncollected.get(key) is job:
             del self._uncollected[key]
         return job.result()
+
+    def _start(self, key: Hashable, work: Callable[[], Result]) -> "asyncio.Future[Result]":
+        if len(self._uncollected) >= MOST_JOBS:
+            oldest = next((each for each, job in self._uncollected.items() if job.done()), None)
+            if oldest is None:
+                raise Refusal(f"{MOST_JOBS} of your calls are still running. Wait for some to end.")
+            del self._uncollected[oldest]
+        return self._uncollected.setdefault(key, in_background(work))

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from mcp import types
 
 from kernel_mcp.errors import Refusal
+from kernel_mcp.identity import Identity
 
 if TYPE_CHECKING:
     from kernel_mcp.session.office import Office
@@ -53,7 +54,7 @@ def list_templates() -> list[types.ResourceTemplate]:
 
 
 def read_resource(
-    office: Callable[[], Office], agent: str, uri: str
+    office: Callable[[], Office], agent: Identity, uri: str
 ) -> types.TextResourceContents | types.BlobResourceContents:
     match = re.fullmatch(r"kernel://(?:sessions/([^/]+)/)?(.+)", uri)
     session, name = match.groups() if match else (None, "")

@@ -1,126 +1,6 @@
-"""The tools' names, descriptions and arguments. Schemas are flat, since several clients take no more."""
+"""The tools' names, descriptions and arguments."""
 
-import difflib
-import json
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Literal
-
-from mcp import types
-
-from kernel_mcp.errors import Refusal
-
-_EDIT = {
-    "type": "object",
-    "properties": {"old": {"type": "string"}, "new": {"type": "string"}},
-    "required": ["old", "new"],
-    "additionalProperties": False,
-}
-_LISTS = {"edits": _EDIT, "strings": {"type": "string"}}
-_EXPECTED = {
-    "string": "a string",
-    "integer": "a whole number",
-    "boolean": "true or false",
-    "edits": 'a list such as [{"old": "TILE 16", "new": "TILE 32"}]',
-    "strings": 'a list such as ["TILE=8,16,32", "UNROLL=2,4"]',
-}
-
-
-@dataclass(frozen=True)
-class Argument:
-    description: str
-    type: Literal["string", "integer", "boolean", "edits", "strings"] = "string"
-    required: bool = False
-    default: object = None
-    longest: int | None = 2000
-
-    def read(self, name: str, value: Any) -> Any:
-        if isinstance(value, str) and self.type != "string":  # Some clients send everything as JSON text.
-            try:
-                value = json.loads(value)
-            except (ValueError, RecursionError):
-                value = [value] if self.type == "strings" else None
-        if self.type == "string" and isinstance(value, str):
-            if self.longest and len(value) > self.longest:
-                raise Refusal(f"{name} has {len(value):,} characters. Keep it within {self.longest:,}.")
-            return value.encode(errors="replace").decode()
-        if self.type == "integer" and isinstance(value, float) and value.is_integer():
-            value = int(value)
-        if type(value) is {"integer": int, "boolean": bool}.get(self.type):
-            return value
-        if self.type == "edits" and isinstance(value, list) and all(map(_is_edit, value)):
-            if len(value) > 200:
-                raise Refusal(f"{name} has {len(value):,} entries. Send at most 200, or the whole source.")
-            return [(edit["old"], edit["new"]) for edit in value]
-        if self.type == "strings" and isinstance(value, list) and all(isinstance(v, str) for v in value):
-            return [Argument(self.description).read(f"An entry of {name}", entry) for entry in value]
-        raise Refusal(f"{name} must be {_EXPECTED[self.type]}.")
-
-
-def _is_edit(value: object) -> bool:
-    return (
-        isinstance(value, dict)
-        and set(value) == {"old", "new"}
-        and all(isinstance(v, str) for v in value.values())
-    )
-
-
-@dataclass(frozen=True)
-class Tool:
-    name: str
-    title: str
-    description: str
-    arguments: Mapping[str, Argument]
-    read_only: bool = False
-    idempotent: bool = True
-
-    def describe(self) -> types.Tool:
-        properties = {
-            name: {"type": argument.type, "description": argument.description}
-            | ({"type": "array", "items": _LISTS[argument.type]} if argument.type in _LISTS else {})
-            for name, argument in self.arguments.items()
-        }
-        required = [name for name, argument in self.arguments.items() if argument.required]
-        return types.Tool(
-            name=self.name,
-            title=self.title,
-            description=self.description,
-            input_schema={
-                "type": "object",
-                "properties": properties,
-                "required": required,
-                "additionalProperties": False,
-            },
-            annotations=types.ToolAnnotations(
-                read_only_hint=self.read_only,
-                destructive_hint=False,
-                idempotent_hint=self.idempotent,
-                open_world_hint=False,
-            ),
-        )
-
-    def read(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """The checked arguments, with defaults filled in, so that equal calls compare equal."""
-        for name in given:
-            if name not in self.arguments:
-                guess = "".join(
-                    f" Did you mean {near}?"
-                    for near in difflib.get_close_matches(name[:40], self.arguments, 1)
-                )
-                raise Refusal(
-                    f"{self.name} has no argument {name[:40]!r}.{guess} "
-                    f"It takes: {', '.join(self.arguments) or 'none'}."
-                )
-        values = {}
-        for name, argument in self.arguments.items():
-            value = given.get(name)
-            if value == "":  # Some models fill in every argument, with this for those they do not want.
-                value = None
-            if value is None and argument.required:
-                raise Refusal(f"{self.name} needs {name}: {argument.description}")
-            values[name] = argument.default if value is None else argument.read(name, value)
-        return values
-
+from kernel_mcp.server.schema import Argument, Tool
 
 _SESSION = {"session": Argument("The id that start_session returned, such as run-001.", required=True)}
 _CANDIDATE = _SESSION | {"candidate": Argument("A name that compile returned, such as c1.", required=True)}
@@ -140,7 +20,7 @@ TOOLS = {
             "compile",
             "Compile a kernel",
             "Compiles one CUDA file: device code, with its launch rule in // @launch comments and no host code. "
-            "Give source, or base with edits. Returns a candidate name, diagnostics, registers and shared memory.",
+            "Give source, base with edits, or path. Returns a candidate, diagnostics, registers and shared memory.",
             _SESSION
             | {
                 "source": Argument("The whole file, at most 1 MiB.", longest=None),
@@ -150,6 +30,7 @@ TOOLS = {
                     "edits",
                     default=(),
                 ),
+                "path": Argument("A .cu file in the workspace, if the server has one."),
             },
         ),
         Tool(
@@ -234,5 +115,50 @@ TOOLS = {
             "Audits the leader, writes the final evidence and closes the session for good.",
             _SESSION | {"reason": Argument("Why you are stopping, for the record.", default="")},
         ),
+    )
+}
+
+
+def _strings(description: str) -> Argument:
+    return Argument(description, "strings", default=())
+
+
+AUTHORING_TOOLS = {
+    "create_task": Tool(
+        "create_task",
+        "Create a task",
+        "Makes and checks a task from a plain CUDA reference. The server proposes tolerances, ragged cases and "
+        "hidden ones. The evidence will say for good that the reference is yours and not independent, so such a "
+        "run is never a 'go': for that, the user runs `kernel-mcp init` with a reference of their own.",
+        {
+            "name": Argument("A new name, such as rmsnorm.", required=True),
+            "description": Argument("What the kernel computes.", required=True),
+            "reference": Argument(
+                "The simplest CUDA kernel that is surely right, with a line such as "
+                "`// @launch scale<<<ceil_div(n, 256), 256>>>(x, y, n)`. Pointers that it only reads are const.",
+                longest=None,
+            ),
+            "reference_path": Argument("Instead of reference: a .cu file in the workspace."),
+            "initial": Argument("The kernel to beat. Default: the reference.", longest=None),
+            "initial_path": Argument("Instead of initial: a .cu file in the workspace."),
+            "launch": _strings('For a file with no @launch line, such as ["<<<ceil_div(n, 256), 256>>>"].'),
+            "signature": Argument("Names the buffers and scalars. Default: that of the file's one kernel."),
+            "cases": Argument(
+                'The scored cases, such as ["rows=4096,cols=1024,eps=1e-5"]. At most 8.',
+                "strings",
+                required=True,
+            ),
+            "shapes": _strings('Such as ["x=rows,cols", "weight=cols"]. Not needed with one size.'),
+            "values": _strings(
+                'Such as ["x=normal(0, 1)"], which is the default. Also uniform(lo, hi), integers(lo, hi), zeros, '
+                "constant(x) and permutation."
+            ),
+            "outputs": _strings("The buffers that are only written. Default: those that are not const."),
+            "inouts": _strings("The buffers that are read and written."),
+            "assume": _strings('What every case meets, such as ["cols % 8 == 0"].'),
+            "atol": Argument("Default: from the measured error.", "number"),
+            "rtol": Argument("Default: from the output's type.", "number"),
+        },
+        idempotent=False,
     )
 }

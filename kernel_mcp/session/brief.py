@@ -9,23 +9,29 @@ from kernel_mcp.evidence.documents import Document, vendor_fields
 from kernel_mcp.session.replies import rounded, vendor_time
 
 _RULES = (
-    "The score is the geometric-mean speed-up over c0 on the performance cases. Every launch gets new values, "
+    "The score is the geometric-mean speed-up over {} on the performance cases. Every launch gets new values, "
     "poisoned outputs and read-only inputs, and is checked. The leader is finally audited on hidden shapes and "
     "values, so a kernel and its @launch rule must be right for any shape that `assume` allows."
 )
 
 
-def brief(task: Task, lock: Lock, starting_source: str) -> Document:
+def brief(task: Task, lock: Lock, starting_source: str | None) -> Document:
     first, device = task.visible_cases[0], lock.device
     cases = []
     for case in task.visible_cases:
         differing = {
             name: str(values) for name, values in case.values.items() if values != first.values[name]
         }
+        tolerances = {
+            own.name: {"atol": own.atol, "rtol": own.rtol}
+            for own, usual in zip(case.buffers, first.buffers, strict=True)
+            if (own.atol, own.rtol) != (usual.atol, usual.rtol)
+        }
         baseline_ms = lock.calibration.baseline_ms.get(case.index)
         cases.append(
             {"case": case.index, "purpose": case.purpose, "scalars": case.scalars}
             | ({"values": differing} if differing else {})
+            | ({"tolerances": tolerances} if tolerances else {})
             | ({"baseline_ms": rounded(baseline_ms)} if baseline_ms else {})
             | vendor_time(lock, case.index)
         )
@@ -51,11 +57,10 @@ def brief(task: Task, lock: Lock, starting_source: str) -> Document:
             "max_shared_bytes_per_block": device.max_shared_bytes_per_block,
             "peak_bandwidth_gb_s": device.peak_bandwidth_gb_s,
         },
-        "rules": _RULES,
+        "rules": _RULES.format("c0" if starting_source else "the vendor call (there is no c0)"),
         "directives": DIRECTIVE_HELP,
         "guides": _guides(device),
-        "candidate": "c0",
-        "source": starting_source,
+        **({"candidate": "c0", "source": starting_source} if starting_source else {}),
     }
 
 

@@ -16,15 +16,15 @@ NEW_TRIAL = "trial"
 
 def current_trial(db: Database, agent: str, task: str) -> int:
     query = (
-        "select coalesce(max(trial), 0) + 1 from sessions join grants on grants.session = sessions.id"
-        " where agent = ? and task = ? and grants.name = ?"
+        "select coalesce(max(trial + exists(select 1 from grants where session = id and name = ?)), 1)"
+        " from sessions where agent = ? and task = ?"
     )
-    return int(db.execute(query, [agent, task, NEW_TRIAL]).fetchone()[0])
+    return int(db.execute(query, [NEW_TRIAL, agent, task]).fetchone()[0])
 
 
-def current_session(db: Database, agent: str, task: str) -> SessionRow | None:
+def current_session(db: Database, agent: str, task: str, trial: int | None = None) -> SessionRow | None:
     query = "select id from sessions where agent = ? and task = ? and trial = ?"
-    found = db.execute(query, [agent, task, current_trial(db, agent, task)]).fetchone()
+    found = db.execute(query, [agent, task, trial or current_trial(db, agent, task)]).fetchone()
     return records.find_session(db, found[0]) if found else None
 
 

@@ -148,7 +148,8 @@ def final_fields(story: Story, results: Path) -> Document:
 
 def _leader(story: Story) -> Document:
     leader, best, lock = story.leader, story.best, story.session.lock
-    fields: Document = {"iteration": 0, "candidate": "c0", "speedup": 1.0, "latency_ms": lock.baseline_ms}
+    baseline = None if lock.calibration.baseline_library else "c0"
+    fields: Document = {"iteration": 0, "candidate": baseline, "speedup": 1.0, "latency_ms": lock.baseline_ms}
     if leader and best:
         identity = {"iteration": leader.iteration, "candidate": f"c{leader.candidate}"}
         fields = identity | speedup_fields(best) | {"latency_ms": best.latency_ms}

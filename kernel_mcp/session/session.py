@@ -24,18 +24,22 @@ from kernel_mcp.session.books import Books, Entry
 from kernel_mcp.session.brief import brief
 from kernel_mcp.session.edits import apply_edits
 from kernel_mcp.session.fitting import fit, source_from
+from kernel_mcp.session.workspace import Workspace
 
 
 class Session:
     """Holds no state of its own: any number of threads and servers may act on one session."""
 
-    def __init__(self, books: Books, lock: Lock, referee: Referee, publisher: Publisher) -> None:
+    def __init__(
+        self, books: Books, lock: Lock, referee: Referee, publisher: Publisher, workspace: Workspace
+    ) -> None:
         self.id, self.books, self.lock = books.session, books, lock
         self._results, self._referee, self._publisher = books.results, referee, publisher
+        self._workspace = workspace
         self.task = locked_task(books.results.store, lock)
 
     def brief(self) -> Document:
-        return brief(self.task, self.lock, self.candidate("c0").source)
+        return brief(self.task, self.lock, self.candidate("c0").source if self.task.initial else None)
 
     def resume(self) -> Document:
         self._require_open()
@@ -44,13 +48,19 @@ class Session:
         return self._reply(story, "ok", self.brief() | progress, replies.after_start(story))
 
     def compile(
-        self, source: str | None = None, base: str | None = None, edits: Sequence[tuple[str, str]] = ()
+        self,
+        source: str | None = None,
+        base: str | None = None,
+        edits: Sequence[tuple[str, str]] = (),
+        path: str | None = None,
     ) -> Document:
-        if (source is None) == (base is None) or (base is None) == bool(edits):
-            raise Refusal("Give either source (the whole file), or base (a candidate such as c0) with edits.")
-        text = clean_source(
-            apply_edits(self.candidate(base or "").source, edits) if source is None else source
-        )
+        if sum(way is not None for way in (source, base, path)) != 1 or (base is None) == bool(edits):
+            raise Refusal(
+                "Give either source (the whole file), or base (a candidate such as c0) with edits, or path."
+            )
+        if base is not None:
+            source = apply_edits(self.candidate(base).source, edits)
+        text = clean_source(self._workspace.read(path or "") if source is None else source)
         self._require_open()
         digest = records.hash_source(text)
         with self._results.holds.hold(f"{self.id}/compile/{digest}"):
@@ -179,19 +189,24 @@ class Session:
         if name == "brief":
             return self.brief() | timer_fields(self.lock.device)
         if name == "heatmap.png":
-            return self._publisher.heatmap(self.id)
+            return self._publisher.illustrate(self.id)
         with self._results.read() as db:
             dossier = Dossier.read(db, self.id)
-        return dossier.best_source if name == "best.cu" else history(dossier, self.task)
+        if name == "history":
+            return history(dossier, self.task)
+        if dossier.best is None:
+            raise Refusal("There is no best.cu: this task has no starting kernel, and nothing leads yet.")
+        return dossier.best.source
 
     def candidate(self, name: str) -> CandidateRow:
         match = re.fullmatch(r"c?([0-9]{1,9})", name.strip().lower())
         with self._results.read() as db:
             if match and (row := records.find_candidate(db, self.id, "number", int(match[1]))):
                 return row
-            last = records.count_rows(db, "candidates", self.id) - 1
+            first, last = int(not self.task.initial), records.last_candidate(db, self.id)
+        known = "none" if last < first else f"c{first}{f' to c{last}' if last > first else ''}"
         raise Refusal(
-            f"There is no candidate {name[:40]!r} in {self.id}, which has c0{f' to c{last}' if last else ''}. "
+            f"There is no candidate {name[:40]!r} in {self.id}, which has {known}. "
             "Use the name that compile returned."
         )
 

@@ -55,10 +55,10 @@ def test_the_assemblers_warning_of_serialized_tensor_instructions_reaches_the_ag
 
 
 def test_the_roof_is_the_slower_of_memory_and_arithmetic(bench):
-    case, artifact = bench.task.cases[1], bench.build(SLOW)
-    streaming = ceilings.roofline(ROOF, case, artifact, 8192 / 1500)
+    case = bench.task.cases[1]
+    streaming = ceilings.roofline(ROOF, case, False, 8192 / 1500)
     assert (streaming.bound_by, streaming.share_of_roof) == ("memory", pytest.approx(0.5))
-    heavy = ceilings.roofline(ROOF, case.model_copy(update={"flops": 6e7}), artifact, 4000)
+    heavy = ceilings.roofline(ROOF, case.model_copy(update={"flops": 6e7}), False, 4000)
     assert (heavy.bound_by, heavy.share_of_roof, heavy.floor_ms) == ("float32", 0.25, 0.001)
 
 

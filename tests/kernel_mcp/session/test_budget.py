@@ -5,6 +5,7 @@ import pytest
 
 from budgets.ledger import FORGIVEN_FAULTS
 from harness.outcome import Outcome
+from kernel_mcp.identity import Identity
 from tests.kernel_mcp.support import (
     RIGHT,
     UNSUPPORTED,
@@ -137,7 +138,7 @@ def test_a_dying_worker_is_refunded_a_few_times_and_then_charged_and_recorded(ag
         call = agent.soon("submit", candidate=name)
         while not call.done():
             time.sleep(0.1)
-            office.referee.devices.warm_up().stop()
+            office.referee.devices.fleet.pools[0].warm_up().stop()
         is_refunded = fault <= FORGIVEN_FAULTS
         assert ("Nothing was charged" if is_refunded else "It was charged") in call.result()["refused"]
         assert agent.used()["submissions"] == (0 if is_refunded else 1)
@@ -147,7 +148,7 @@ def test_a_dying_worker_is_refunded_a_few_times_and_then_charged_and_recorded(ag
 
 
 def test_an_unstable_outcome_is_never_kept_and_has_its_device_seconds_charged(agent, office):
-    books = office.session(agent.name, agent.session).books
+    books = office.session(Identity(agent.name), agent.session).books
     unstable = Outcome(status="unstable", message="The clock moved.", busy_s=2)
     for _ in range(FORGIVEN_FAULTS + 1):
         with books.reserved("time") as reservation, office.results.write() as db:

@@ -1,0 +1,136 @@
+"""A server's devices: a pool of workers for each, grouped by model, and shared fairly among agents."""
+
+import contextlib
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Protocol
+
+from harness.device import DeviceInfo
+from harness.errors import MachineError
+from harness.select import Describe
+from harness.workers.fair_queue import FairQueue
+from harness.workers.process import Job, Reply
+
+_log = logging.getLogger(__name__)
+_FRESH_WORKERS = 3
+"""For each device. Locking and audits are mostly the host's work, so a few may overlap."""
+_TRIES = 3
+Model = tuple[str, str]
+
+
+class Workers(Protocol):
+    """One device's. A job runs whole in one worker, so all that it compares is measured on one GPU."""
+
+    def warm_up(self) -> object:
+        """Starts a worker, if none is running. Raises `NodeLost` if there is nowhere to run one yet."""
+
+    def call(self, job: Job[Reply], reply_type: type[Reply]) -> Reply: ...
+
+    def call_fresh(self, job: Job[Reply], reply_type: type[Reply]) -> Reply: ...
+
+    def close(self) -> None: ...
+
+
+class NodeLost(MachineError):
+    """The machine that had the job is gone, which says nothing of the kernel."""
+
+
+def model_of(info: DeviceInfo) -> Model:
+    """Times are comparable only where this is equal."""
+    return info.name, info.timer
+
+
+class _Group:
+    def __init__(self, info: DeviceInfo, pools: Sequence[Workers]) -> None:
+        self.info, self.count = info, len(pools)
+        self._warm, self._fresh = FairQueue(pools), FairQueue([*pools] * _FRESH_WORKERS)
+
+    def call(self, agent: str, job: Job[Reply], reply_type: type[Reply], *, fresh: bool) -> Reply:
+        for _ in range(_TRIES):
+            with (self._fresh if fresh else self._warm).turn(agent) as pool:
+                try:
+                    return (pool.call_fresh if fresh else pool.call)(job, reply_type)
+                except NodeLost as error:
+                    _log.warning("%s Its job is run again.", error)
+                    self._warm.withdraw(pool)
+                    self._fresh.withdraw(pool)
+                    threading.Thread(target=self._revive, args=[pool], daemon=True).start()
+        raise MachineError(f"The job lost its node {_TRIES} times. The operator can check the cluster.")
+
+    def _revive(self, pool: Workers) -> None:
+        with contextlib.suppress(MachineError):  # Any other fault is for the next job to report.
+            while True:
+                with contextlib.suppress(NodeLost):
+                    pool.warm_up()
+                    break
+        self._warm.restore(pool)
+        self._fresh.restore(pool)
+
+
+class Fleet:
+    def __init__(self, open_pools: Callable[[], Sequence[Workers]]) -> None:
+        self._open_pools = open_pools
+        self._pools: Sequence[Workers] = ()
+        self._groups: dict[Model, _Group] = {}
+        self._opening, self._grouping = threading.Lock(), threading.Lock()
+        self._closed = False
+
+    @property
+    def pools(self) -> Sequence[Workers]:
+        with self._opening:
+            if self._closed:
+                raise MachineError("The server is shutting down.")
+            self._pools = self._pools or self._open_pools()
+            return self._pools
+
+    def close(self) -> None:
+        with self._opening:
+            self._closed = True
+            for pool in self._pools:
+                pool.close()
+
+    def group(self, model: Model | None) -> _Group:
+        """That model's devices if there are any, or else those of the commonest."""
+        with self._grouping:
+            if not self._groups:
+                self._groups = _grouped(self.pools)
+        return self._groups[model] if model in self._groups else next(iter(self._groups.values()))
+
+
+def _grouped(pools: Sequence[Workers]) -> dict[Model, _Group]:
+    with ThreadPoolExecutor(len(pools)) as threads:
+        infos = list(threads.map(lambda pool: pool.call(Describe(), DeviceInfo), pools))
+    members: dict[Model, list[int]] = {}
+    for number, info in enumerate(infos):
+        members.setdefault(model_of(info), []).append(number)
+    ordered = sorted(members.items(), key=lambda item: -len(item[1]))
+    if len(ordered) > 1:
+        _log.warning("The devices differ. New sessions use the commonest model, %s.", ordered[0][0][0])
+    return {model: _Group(infos[own[0]], [pools[number] for number in own]) for model, own in ordered}
+
+
+@dataclass(frozen=True)
+class Lane:
+    """One agent's way to the devices of one model."""
+
+    fleet: Fleet
+    agent: str = ""
+    model: Model | None = None
+
+    @property
+    def info(self) -> DeviceInfo:
+        return self.fleet.group(self.model).info
+
+    @property
+    def count(self) -> int:
+        return self.fleet.group(self.model).count
+
+    def call(self, job: Job[Reply], reply_type: type[Reply]) -> Reply:
+        return self.fleet.group(self.model).call(self.agent, job, reply_type, fresh=False)
+
+    def call_fresh(self, job: Job[Reply], reply_type: type[Reply]) -> Reply:
+        """In a worker that has done nothing before and does nothing after."""
+        return self.fleet.group(self.model).call(self.agent, job, reply_type, fresh=True)

@@ -1,0 +1,1 @@
+"""Runs outside agents on the same tasks under the same budget, and compares their sessions."""

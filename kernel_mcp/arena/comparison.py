@@ -1,0 +1,188 @@
+"""Compares agents. Every task weighs the same, and an interval comes from the repeats. Nothing here does I/O."""
+
+import itertools
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from statistics import fmean
+from typing import Any
+
+from harness.select import SIMULATOR_NOTICE
+from harness.stats import combined_ratio
+from harness.timing import GPU_MARGIN
+from kernel_mcp.arena.entries import Entry
+from kernel_mcp.errors import Refusal
+
+SCHEMA_VERSION = 1
+THRESHOLDS = (1, 1.5, 2)
+Document = dict[str, Any]
+ByTask = dict[str, list[Entry]]
+
+
+def compare(entries: Sequence[Entry], outside: int = 0) -> Document:
+    """Raises `Refusal` for sessions that were not on equal terms."""
+    scored = [entry for entry in entries if entry.is_scored]
+    terms = _common_terms([entry for entry in scored if entry.terms])
+    played: dict[str, ByTask] = {entry.agent: defaultdict(list) for entry in entries}
+    for entry in scored:
+        played[entry.agent][entry.task].append(entry)
+    every = list(dict.fromkeys(entry.task for entry in entries))
+    tasks = [task for task in every if scored and all(task in own for own in played.values() if own)]
+    if scored and not tasks:
+        raise Refusal(
+            "No task has a finished session by every agent. Choose agents with --agent, or finish their sessions."
+        )
+    common = {agent: {task: own[task] for task in tasks if own} for agent, own in played.items()}
+    outcomes: dict[str, Counter[str]] = defaultdict(Counter)
+    for entry in entries:
+        outcomes[entry.agent][entry.outcome] += 1
+    longest = max((entry.submissions for entry in scored), default=0)
+    agents = [
+        {"agent": name, "outcomes": dict(outcomes[name]), **_figures(own, longest)}
+        for name, own in common.items()
+    ]
+    agents.sort(key=lambda agent: -(agent["speedup"] or 0))
+    ranked = [agent["agent"] for agent in agents if agent["sessions"]]
+    hashes = {entry.task: entry.terms["task hash"] for entry in scored if entry.terms}
+    return {
+        "schema_version": SCHEMA_VERSION,
+        "device": terms.get("GPU model"),
+        "timer": terms.get("timer"),
+        "budget": terms.get("budget"),
+        "agents": agents,
+        "pairs": [_pair(a, b, common[a], common[b]) for a, b in itertools.combinations(ranked, 2)],
+        "tasks": [
+            {
+                "task": task,
+                "hash": hashes.get(task),
+                "speedups": {a: _mean({task: common[a][task]}, _speedup) for a in ranked},
+            }
+            for task in tasks
+        ],
+        "notes": _notes(entries, [task for task in every if task not in tasks], outside, terms),
+        "sessions": list(map(_session, entries)),
+    }
+
+
+def _common_terms(entries: Sequence[Entry]) -> Document:
+    first_of: dict[str, Entry] = {}
+    for entry in entries:
+        for name, value in entry.terms.items():
+            other = first_of.setdefault(entry.task, entry) if name == "task hash" else entries[0]
+            if (theirs := other.terms[name]) == value:
+                continue
+            if name == "budget":
+                name = next(limit for limit in value if value[limit] != theirs.get(limit))
+                name, value, theirs = f"budget, in {name}", value[name], theirs.get(name)
+            elif name == "task hash":
+                name, value, theirs = f"hash for the task {entry.task}", value[:12], theirs[:12]
+            raise Refusal(
+                f"These sessions cannot be pooled: they differ in their {name}. {other.run_id} ({other.agent}) has "
+                f"{theirs}, and {entry.run_id} ({entry.agent}) has {value}. Choose those that agree with --agent "
+                "and --task, or leave one out with --without RUN."
+            )
+    return entries[0].terms if entries else {}
+
+
+def _speedup(entry: Entry) -> float:
+    return entry.speedup
+
+
+def _logs(own: ByTask, value: Callable[[Entry], float | None]) -> list[list[float]]:
+    by_task = ([math.log(each) for entry in entries if (each := value(entry))] for entries in own.values())
+    return [logs for logs in by_task if logs]
+
+
+def _mean(own: ByTask, value: Callable[[Entry], float | None]) -> float | None:
+    logs = _logs(own, value)
+    return math.exp(fmean(map(fmean, logs))) if logs else None
+
+
+def _interval(groups: list[tuple[float, list[float]]]) -> tuple[float | None, float | None]:
+    """None unless every group was repeated: one session says nothing of how the next would go."""
+    if not groups or any(len(logs) < 2 for _, logs in groups):
+        return None, None
+    ratio = combined_ratio(groups)
+    return ratio.low, ratio.high
+
+
+def _figures(own: ByTask, longest: int) -> Document:
+    entries = [entry for each in own.values() for entry in each]
+    submissions = sum(entry.submissions for entry in entries)
+    low, high = _interval([(1 / len(own), logs) for logs in _logs(own, _speedup)])
+
+    def after(spent: int) -> float | None:
+        return _mean(own, lambda entry: entry.leading[:spent][-1] if spent and entry.leading else 1.0)
+
+    def reported(name: str) -> float | None:
+        amounts = [entry.model_usage[name] for entry in entries if name in entry.model_usage]
+        return fmean(amounts) if amounts else None
+
+    limits = dict.fromkeys(name for entry in entries for name in entry.terms.get("budget", ()))
+    return {
+        "sessions": len(entries),
+        "submissions": submissions,
+        "correct_share": sum(entry.correct for entry in entries) / submissions if submissions else None,
+        "speedup": _mean(own, _speedup),
+        "speedup_low": low,
+        "speedup_high": high,
+        "rejected_leaders": sum(entry.rejected_leaders for entry in entries),
+        "speedup_without_fallback": _mean(own, lambda entry: entry.speedup_without_fallback),
+        "share_above": {
+            f"{t:g}": fmean(entry.speedup > t for entry in entries) if entries else None for t in THRESHOLDS
+        },
+        "speedup_vs_vendor": _mean(own, lambda entry: entry.speedup_vs_vendor),
+        "tasks_with_vendor": len(_logs(own, lambda entry: entry.speedup_vs_vendor)),
+        "mean_used": {name: fmean(entry.used.get(name, 0) for entry in entries) for name in limits},
+        "mean_tokens": reported("tokens"),
+        "mean_cost": reported("cost"),
+        "speedup_by_submissions": [after(spent) for spent in range(longest + 1)] if entries else [],
+        "clients": sorted({entry.client for entry in entries if entry.client})[:5],
+    }
+
+
+def _pair(first: str, second: str, ours: ByTask, theirs: ByTask) -> Document:
+    a, b = _logs(ours, _speedup), _logs(theirs, _speedup)
+    differences = [fmean(x) - fmean(y) for x, y in zip(a, b, strict=True)]
+    groups = [(sign / len(a), logs) for sign, side in ((1, a), (-1, b)) for logs in side]
+
+    def judged(low: float | None, high: float | None) -> Document:
+        winner = first if low and low > GPU_MARGIN else second if high and high < 1 / GPU_MARGIN else None
+        return {"low": low, "high": high, "winner": winner, "verdict": "decided" if winner else "undecided"}
+
+    return {
+        "first": first,
+        "second": second,
+        "ratio": math.exp(fmean(differences)),
+        **judged(*_interval(groups)),
+        "across_tasks": judged(*_interval([(1.0, differences)])),
+    }
+
+
+def _session(entry: Entry) -> Document:
+    names = ("run_id", "agent", "task", "trial", "outcome", "submissions", "correct", "rejected_leaders")
+    scores = ("speedup", "speedup_without_fallback", "speedup_vs_vendor")
+    return {
+        **{name: getattr(entry, name) for name in names},
+        **{name: getattr(entry, name) if entry.is_scored else None for name in scores},
+        **{name: entry.used.get(name, 0) for name in ("device_seconds", "wall_minutes")},
+        **{name: entry.model_usage.get(name) for name in ("tokens", "cost")},
+        "client": entry.client,
+    }
+
+
+def _notes(entries: Sequence[Entry], uneven: list[str], outside: int, terms: Document) -> list[str]:
+    unscored = Counter(entry.outcome.replace("_", " ") for entry in entries if not entry.is_scored)
+    counted = ", ".join(f"{count} {kind}" for kind, count in unscored.items())
+    authored = sorted({entry.task for entry in entries if not entry.is_independent})
+    notes = {
+        SIMULATOR_NOTICE: terms.get("timer") == "model",
+        f"Not scored, as they say nothing of the agent: {counted}.": unscored,
+        f"Left out, as some agent has no scored session on them: {', '.join(uneven)}.": uneven,
+        f"An agent wrote the reference of {', '.join(authored)}.": authored,
+        f"{outside} sessions in this folder are no part of its arena, and are left out.": outside,
+        "Trust is local: an agent with a shell or a file tool could have read the holdouts.": any(
+            e.trust == "local" for e in entries
+        ),
+    }
+    return [note for note, applies in notes.items() if applies]

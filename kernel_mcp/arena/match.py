@@ -1,0 +1,133 @@
+"""Plays one match: gives the agent a token, waits for it, closes what it leaves, and says how it ended."""
+
+import asyncio
+import contextlib
+import dataclasses
+import time
+from dataclasses import dataclass
+
+from budgets.ledger import FORGIVEN_FAULTS, Account
+from harness.errors import HarnessError
+from kernel_mcp.arena.launch import launched, transcript_of
+from kernel_mcp.arena.plan import Plan
+from kernel_mcp.arena.register import Outcome, Register
+from kernel_mcp.arena.usage import reported_usage
+from kernel_mcp.evidence import records, tokens
+from kernel_mcp.evidence.records import Story
+from kernel_mcp.identity import Identity
+from kernel_mcp.server.http import Gateway
+from kernel_mcp.server.jobs import in_background
+from kernel_mcp.session.books import Books
+from kernel_mcp.session.grants import current_session, retry_failed_audit
+from kernel_mcp.session.office import Office
+
+CONNECT_S = 300.0
+"""For an agent to make its first request."""
+LINGER_S = 60.0
+"""For it to end, and report its cost, once its session has closed."""
+_POLL_S = 2.0
+_REASONS = {
+    "abandoned": "the agent left it open",
+    "failed": "the agent's process failed",
+    "timed_out": "the agent ran out of time",
+    "finished": "the arena closed it",
+}
+
+
+@dataclass(frozen=True)
+class Match:
+    plan: Plan
+    office: Office
+    gateway: Gateway
+    url: str
+    who: Identity
+
+    async def play(self) -> tuple[Outcome, str]:
+        """Cancelled, it stops the agent and leaves the session open, for a later launch to resume."""
+        results, register = self.office.results, Register(self.office.results)
+        await in_background(lambda: register.begin(self.who))
+        story = await in_background(self.story)
+        ending: tuple[Outcome, str] = ("finished", "")
+        if story is None or story.session.state == "open":
+            token, secret = await in_background(lambda: tokens.create_token(results, self.who))
+            try:
+                ending = await self._run(token, secret)
+            finally:
+                tokens.revoke_tokens(results, token)
+                register.still_running(self.who)
+                await self.gateway.dismiss(token)
+        outcome, detail = await in_background(lambda: self._close(*ending))
+        await in_background(lambda: register.end(self.who, outcome, detail))
+        return outcome, detail
+
+    def story(self) -> Story | None:
+        with self.office.results.read() as db:
+            row = current_session(db, *dataclasses.astuple(self.who))
+        return Books(self.office.results, row.id).story() if row else None
+
+    async def _run(self, token: str, secret: str) -> tuple[Outcome, str]:
+        transcript = transcript_of(self.office.results.folder, self.who)
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                process = await stack.enter_async_context(
+                    launched(self.plan, self.who, self.url, secret, transcript)
+                )
+            except OSError as error:
+                return "never_connected", f"Cannot run {error.filename}: {error.strerror}."
+            code = await self._watch(process, token)
+        app, story = self.gateway.app_of(token), await in_background(self.story)
+        how = "It was stopped" if code is None else f"It exited with {code}"
+        if app is None:
+            return "never_connected", f"{how} before any request. See {transcript.with_suffix('.err')}."
+        if story and story.session.state != "open":
+            return "timed_out" if not story.usage["wall_minutes"].remaining else "finished", ""
+        if app.last_call_was_our_fault:
+            return "our_fault", f"{how} after the server failed its last call."
+        if code is None:
+            return "timed_out", "It never opened a session." if story is None else ""
+        if story is None:
+            return "failed", f"{how}, and never opened a session. See {transcript.with_suffix('.err')}."
+        return ("failed", f"{how}.") if code else ("abandoned", "It never called finish.")
+
+    async def _watch(self, process: asyncio.subprocess.Process, token: str) -> int | None:
+        """Its exit code, or None if it has to be stopped."""
+        started, closed_at = time.monotonic(), None
+        wall_s = 60 * (self.plan.limits["wall_minutes"] or float("inf"))
+        while True:
+            with contextlib.suppress(TimeoutError):
+                return await asyncio.wait_for(process.wait(), _POLL_S)
+            await in_background(lambda: Register(self.office.results).still_running(self.who))
+            story, now = await in_background(self.story), time.monotonic()
+            if story and story.session.state != "open":
+                is_audited = story.session.state == "closed" or not story.usage["wall_minutes"].remaining
+                closed_at = closed_at or (now if is_audited else None)
+            if closed_at and now - closed_at > min(LINGER_S, wall_s):
+                return None
+            if now - started > (
+                CONNECT_S if not self.gateway.app_of(token) else float("inf") if story else wall_s
+            ):
+                return None
+
+    def _close(self, outcome: Outcome, detail: str) -> tuple[Outcome, str]:
+        results, story = self.office.results, self.story()
+        if story is None:
+            return outcome, detail
+        session = story.session.id
+        with results.write() as db:
+            records.add_to_note(
+                db, session, "model_usage", reported_usage(transcript_of(results.folder, self.who))
+            )
+        if outcome not in _REASONS:  # Its session stays open, with what budget it has left.
+            return outcome, detail
+        retry_failed_audit(Books(results, session))
+        try:
+            self.office.session(self.who, session).finish(_REASONS[outcome])
+        except HarnessError as error:
+            return "our_fault", str(error)
+        with results.read() as db:
+            faults, row = Account(db.conn, session).faults(), records.read_story(db, session).session
+        if row.termination == "error":
+            return "our_fault", str(row.stop_reason)
+        if faults > FORGIVEN_FAULTS:
+            return "our_fault", f"The server failed {faults} times, and some of those were charged."
+        return outcome, detail

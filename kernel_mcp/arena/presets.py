@@ -1,0 +1,61 @@
+"""How the common agents are run with this server's tools and no shell or file tools."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+Settings = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Preset:
+    command: tuple[str, ...]
+    files: Callable[[Settings], dict[str, Settings]] = lambda server: {}
+    """JSON that the client reads from its working folder, given the server's `url` and `headers`."""
+
+
+_CODEX_SERVER = (
+    'mcp_servers.kernel={url="{url}",bearer_token_env_var="KERNEL_MCP_TOKEN",required=true,'
+    'default_tools_approval_mode="approve"}'
+)
+
+AGENT_PRESETS = {
+    "claude-code": Preset(
+        (
+            *("claude", "-p", "{prompt}", "--mcp-config", "{mcp_config}", "--strict-mcp-config"),
+            *("--tools", "", "--allowedTools", "mcp__kernel__*"),
+            *("--output-format", "stream-json", "--verbose", "--no-session-persistence"),
+        )
+    ),
+    "codex": Preset(
+        (
+            *("codex", "exec", "{prompt}", "--json", "--skip-git-repo-check", "--ignore-user-config"),
+            *("-s", "read-only", "--disable", "shell_tool", "--disable", "unified_exec"),
+            *("-c", 'web_search="disabled"', "-c", _CODEX_SERVER),
+        )
+    ),
+    "gemini": Preset(
+        (
+            *("gemini", "-p", "{prompt}", "--skip-trust", "--allowed-mcp-server-names", "kernel"),
+            *("--output-format", "stream-json"),
+        ),
+        lambda server: {
+            ".gemini/settings.json": {
+                "mcpServers": {"kernel": {"type": "http", **server, "trust": True}},
+                "tools": {"core": ["mcp_kernel_*"]},
+            }
+        },
+    ),
+    "cursor": Preset(
+        ("agent", "-p", "{prompt}", "--force", "--trust", "--approve-mcps", "--output-format", "stream-json"),
+        lambda server: {
+            ".cursor/mcp.json": {"mcpServers": {"kernel": server}},
+            ".cursor/cli.json": {
+                "permissions": {
+                    "allow": ["Mcp(kernel:*)"],
+                    "deny": ["Shell(*)", "Read(**)", "Read(/**)", "Write(**)", "Write(/**)", "WebFetch(*)"],
+                }
+            },
+        },
+    ),
+}

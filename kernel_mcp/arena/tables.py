@@ -1,0 +1,246 @@
+"""A comparison as tables of text, as CSV and as a page. Names are escaped wherever they land."""
+
+import csv
+import io
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kernel_mcp.arena.comparison import THRESHOLDS, Document
+from kernel_mcp.evidence.pages import amount, render
+from kernel_mcp.text import one_line, plain
+
+_ABSENT = "–"
+_WIDTH, _HEIGHT, _LEFT, _BOTTOM, _MARGIN = 640, 320, 56, 48, 14
+_COLOURS = ("#2f7ed8", "#e8710a", "#1a9d6c", "#b350c9", "#d6455d", "#8a8a1f", "#12a0b0", "#8a8f98")
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    explanation: str
+    headings: list[str]
+    rows: list[list[str]]
+
+
+def tables(comparison: Document) -> list[Table]:
+    agents, pairs = comparison["agents"], comparison["pairs"]
+    scored = [agent for agent in agents if agent["sessions"]]
+    spent = range(len(scored[0]["speedup_by_submissions"]) if scored else 0)
+    made = [
+        Table(
+            "Scores",
+            "The speed-up is the audited geometric mean, with every task weighing the same and a session with no "
+            "winner counting as 1×. Without fallback, so does one whose last leader the audit rejected.",
+            [
+                "Agent",
+                "Sessions",
+                "Speed-up",
+                "95% interval",
+                "Correct",
+                "Rejected leaders",
+                "Without fallback",
+                *(f"Above {t:g}×" for t in THRESHOLDS),
+                "Against vendor",
+            ],
+            list(map(_scores, agents)),
+        ),
+        Table(
+            "Differences",
+            "An agent is ahead if the interval clears 1% either way. On these tasks, it comes from the repeats. Across "
+            "tasks, it treats the tasks as a sample. Neither is widened for the number of pairs.",
+            ["Pair", "Ratio", "95% interval", "On these tasks", "95% interval", "Across tasks"],
+            [
+                [
+                    f"{p['first']} ÷ {p['second']}",
+                    _times(p["ratio"]),
+                    *_judged(p),
+                    *_judged(p["across_tasks"]),
+                ]
+                for p in pairs
+            ],
+        ),
+        Table(
+            "Speed-up by submissions spent",
+            "The best so far, as measured when it was submitted, without those that the audit later rejected.",
+            ["Agent", *map(str, spent)],
+            [[agent["agent"], *map(_times, agent["speedup_by_submissions"])] for agent in scored],
+        ),
+        Table(
+            "Tasks",
+            "The geometric mean over the repeats.",
+            ["Task", *(agent["agent"] for agent in scored)],
+            [[task["task"], *map(_times, task["speedups"].values())] for task in comparison["tasks"]],
+        ),
+        Table(
+            "Budget and cost",
+            "The mean for a session. Tokens and cost are as the agent's client reported them.",
+            [
+                "Agent",
+                *(name.replace("_", " ").capitalize() for name in comparison["budget"] or ()),
+                "Tokens",
+                "Cost",
+            ],
+            [
+                *(
+                    [
+                        a["agent"],
+                        *(_number(a["mean_used"].get(name)) for name in comparison["budget"] or ()),
+                        _number(a["mean_tokens"]),
+                        _number(a["mean_cost"]),
+                    ]
+                    for a in scored
+                ),
+                *(
+                    [["The limit", *map(_number, comparison["budget"].values()), _ABSENT, _ABSENT]]
+                    if comparison["budget"]
+                    else []
+                ),
+            ],
+        ),
+        Table(
+            "How the sessions ended",
+            "",
+            ["Agent", "Outcomes", "Client, by its own word"],
+            [
+                [
+                    a["agent"],
+                    ", ".join(f"{n} {kind.replace('_', ' ')}" for kind, n in a["outcomes"].items()),
+                    one_line(", ".join(a["clients"])) or _ABSENT,
+                ]
+                for a in agents
+            ],
+        ),
+    ]
+    return [table for table in made if table.rows]
+
+
+def agents_csv(comparison: Document) -> bytes:
+    facts = {name: comparison[name] for name in ("device", "timer")}
+    return _csv([_flat(agent) | facts for agent in comparison["agents"]])
+
+
+def sessions_csv(comparison: Document) -> bytes:
+    return _csv([session | {"timer": comparison["timer"]} for session in comparison["sessions"]])
+
+
+def page(comparison: Document) -> bytes:
+    return render("compare.html", comparison=comparison, tables=tables(comparison), chart=_chart(comparison))
+
+
+def _scores(agent: Document) -> list[str]:
+    return [
+        agent["agent"],
+        str(agent["sessions"]),
+        _times(agent["speedup"]),
+        _range(agent["speedup_low"], agent["speedup_high"]) if agent["sessions"] else _ABSENT,
+        _share(agent["correct_share"]),
+        str(agent["rejected_leaders"]),
+        _times(agent["speedup_without_fallback"]),
+        *map(_share, agent["share_above"].values()),
+        _times(agent["speedup_vs_vendor"]),
+    ]
+
+
+def _judged(judgement: Document) -> list[str]:
+    return [
+        _range(judgement["low"], judgement["high"]),
+        f"{judgement['winner']} is ahead" if judgement["winner"] else "undecided",
+    ]
+
+
+def _times(value: float | None) -> str:
+    return _ABSENT if value is None else f"{value:.2f}×"
+
+
+def _range(low: float | None, high: float | None) -> str:
+    return (
+        "too few"
+        if low is None or high is None
+        else f"{low:.2f} to {high:.2f}"
+        if high < 1e4
+        else f"{low:.2f} to {high:.1e}"
+    )
+
+
+def _share(value: float | None) -> str:
+    return _ABSENT if value is None else f"{value:.0%}"
+
+
+def _number(value: float | None) -> str:
+    return _ABSENT if value is None else amount(value)
+
+
+def _flat(fields: Document) -> Document:
+    flat = {}
+    for name, value in fields.items():
+        if name == "clients":
+            flat[name] = "; ".join(value)
+        elif isinstance(value, dict | list):
+            flat |= {
+                f"{name}_{key}": item
+                for key, item in (value.items() if isinstance(value, dict) else enumerate(value))
+            }
+        else:
+            flat[name] = value
+    return flat
+
+
+def _csv(rows: Sequence[Document]) -> bytes:
+    text = io.StringIO()
+    writer = csv.DictWriter(
+        text, list(dict.fromkeys(name for row in rows for name in row)), quoting=csv.QUOTE_NONNUMERIC
+    )
+    writer.writeheader()
+    writer.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
+    return text.getvalue().encode(errors="replace")
+
+
+def _cell(value: Any) -> Any:
+    """A spreadsheet runs text that begins like a formula, unless a quote comes first."""
+    if not isinstance(value, str):
+        return value
+    text = plain(one_line(value))
+    return f"'{text}" if text[:1] in tuple("=+-@\uff1d\uff0b\uff0d\uff20") else text
+
+
+def _chart(comparison: Document) -> Document | None:
+    """Speed-up against submissions spent, on a logarithmic axis."""
+    curves = {
+        a["agent"]: a["speedup_by_submissions"]
+        for a in comparison["agents"]
+        if len(a["speedup_by_submissions"]) > 1
+    }
+    if not curves:
+        return None
+    count, top = len(next(iter(curves.values()))) - 1, max(1.1, *map(max, curves.values()))
+    steps = (
+        [1 + n / 10 for n in range(11)] if top <= 2 else [m * 10**e for e in range(7) for m in (1, 2, 3, 5)]
+    )
+    ceiling = next((step for step in steps if step >= top), top)
+
+    def x(spent: int) -> float:
+        return round(_LEFT + (_WIDTH - _LEFT - _MARGIN) * spent / count, 1)
+
+    def y(speedup: float) -> float:
+        return round(
+            _HEIGHT - _BOTTOM - (_HEIGHT - _BOTTOM - _MARGIN) * math.log(speedup) / math.log(ceiling), 1
+        )
+
+    return {
+        "size": (_WIDTH, _HEIGHT),
+        "left": _LEFT,
+        "right": x(count),
+        "floor": y(1),
+        "across": [(x(spent), spent) for spent in range(0, count + 1, -(-count // 10))],
+        "up": [(y(step), f"{step:g}×") for step in steps if step <= ceiling],
+        "lines": [
+            {
+                "agent": agent,
+                "colour": _COLOURS[n % len(_COLOURS)],
+                "points": [(x(k), y(v)) for k, v in enumerate(curve)],
+            }
+            for n, (agent, curve) in enumerate(curves.items())
+        ],
+    }

@@ -1,0 +1,95 @@
+"""Plays an arena's remaining matches, several at a time, against a server of its own on loopback."""
+
+import asyncio
+import dataclasses
+import shutil
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from kernel_mcp.arena.match import Match
+from kernel_mcp.arena.plan import PLACEHOLDER, Plan
+from kernel_mcp.arena.register import SCORED, Outcome, Register, matches_of
+from kernel_mcp.errors import Refusal
+from kernel_mcp.identity import Identity
+from kernel_mcp.server.http import serving
+from kernel_mcp.server.listening import Listener, interruption
+from kernel_mcp.session.office import Office
+
+_LOCKED_AT_ONCE = 4
+
+
+@dataclass
+class Progress:
+    total: int
+    done: int
+    running: dict[Identity, Match] = field(default_factory=dict)
+
+
+def require_programs(plan: Plan) -> None:
+    for agent in plan.agents.values():
+        program = agent.command[0]
+        path = str(plan.file.parent / program) if "/" in program else program
+        if not PLACEHOLDER.search(program) and not shutil.which(path, path=agent.environment.get("PATH")):
+            raise Refusal(
+                f"The agent {agent.name} needs {path}, which is not there. Install it, or correct the command."
+            )
+
+
+def prepare(plan: Plan, office: Office, say: Callable[[str], None]) -> None:
+    """Locks every task before any agent's clock runs. From here on the office serves the locked copies alone."""
+    register, store = Register(office.results), office.results.store
+    register.require_same_terms(plan)
+    earlier = register.terms().get("tasks", {})
+    office.referee.warm_up()
+    folders = [store / earlier[name] if name in earlier else folder for name, folder in plan.tasks.items()]
+    say(f"Locking {len(folders)} task{'s' * (len(folders) > 1)} on {office.referee.device.name}.")
+    with ThreadPoolExecutor(_LOCKED_AT_ONCE) as threads:
+        locks = dict(zip(plan.tasks, threads.map(office.referee.lock, folders), strict=True))
+    register.require_same_device(office.referee.device)
+    register.enter(plan, {name: str(lock.task_folder) for name, lock in locks.items()})
+    office.settings = dataclasses.replace(
+        office.settings, tasks={name: store / lock.task_folder for name, lock in locks.items()}
+    )
+
+
+def remaining(plan: Plan, office: Office, retry: bool) -> list[Identity]:
+    """With `retry`, also those that failed before opening a session, as a bad API key makes them."""
+    known = Register(office.results).outcomes()
+    return [
+        who
+        for who in matches_of(plan)
+        if known[who]["outcome"] not in SCORED or (retry and not known[who]["run_id"])
+    ]
+
+
+async def play(
+    plan: Plan,
+    office: Office,
+    matches: list[Identity],
+    progress: Progress,
+    tell: Callable[[Match, Outcome, str], None],
+) -> bool:
+    """False if it was interrupted."""
+    listener, waiting, interrupted = Listener(), iter(matches), interruption()
+    with listener.bind() as listening:
+        async with serving(office, listener, listening) as gateway:
+
+            async def play_in_turn() -> None:
+                for who in waiting:
+                    progress.running[who] = match = Match(plan, office, gateway, listener.url(listening), who)
+                    outcome, detail = await match.play()
+                    del progress.running[who]
+                    progress.done += 1
+                    tell(match, outcome, detail)
+
+            players = [asyncio.create_task(play_in_turn()) for _ in range(plan.parallel)]
+            ended = asyncio.create_task(asyncio.wait(players, return_when=asyncio.FIRST_EXCEPTION))
+            stop = asyncio.create_task(interrupted.wait())
+            await asyncio.wait([ended, stop], return_when=asyncio.FIRST_COMPLETED)
+            for task in (*players, stop):
+                task.cancel()
+            for result in await asyncio.gather(*players, return_exceptions=True):
+                if isinstance(result, Exception):
+                    raise result
+    return not interrupted.is_set()

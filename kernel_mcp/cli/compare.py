@@ -1,0 +1,80 @@
+"""`kernel-mcp compare`."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import click
+
+from harness.errors import MachineError
+from harness.task.table import suggest
+from kernel_mcp.arena import comparison, tables
+from kernel_mcp.arena.comparison import Document
+from kernel_mcp.arena.entries import read_entries
+from kernel_mcp.cli import output
+from kernel_mcp.cli.locate import find_run, open_results
+from kernel_mcp.cli.options import json_option, results_option
+from kernel_mcp.errors import Refusal
+
+_OUTPUT = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command("compare")
+@click.option("--agent", "agents", multiple=True, metavar="NAME", help="Only these agents.")
+@click.option("--task", "tasks", multiple=True, metavar="NAME", help="Only these tasks.")
+@click.option("--without", multiple=True, metavar="RUN", help="Leave this session out. The result says so.")
+@click.option("--html", type=_OUTPUT, metavar="FILE", help="Write a page.")
+@click.option("--csv", type=_OUTPUT, metavar="FILE", help="Write a row for each agent.")
+@click.option("--sessions-csv", type=_OUTPUT, metavar="FILE", help="Write a row for each session.")
+@results_option
+@json_option
+def compare(
+    agents: tuple[str, ...],
+    tasks: tuple[str, ...],
+    without: tuple[str, ...],
+    html: Path | None,
+    csv: Path | None,
+    sessions_csv: Path | None,
+    results: Path,
+    as_json: bool,
+) -> None:
+    """Compare the agents in a results folder.
+
+    It refuses to pool sessions that differ in their task's hash, budget, GPU model or timer.
+    """
+    with open_results(results).read() as db:
+        entries, outside = read_entries(db)
+    for field, chosen in (("agent", agents), ("task", tasks)):
+        known = dict.fromkeys(getattr(entry, field) for entry in entries)
+        if unknown := [name for name in chosen if name not in known]:
+            raise Refusal(
+                f"There is no session with the {field} {unknown[0]!r}. {suggest(unknown[0], known)}"
+            )
+        entries = [entry for entry in entries if not chosen or getattr(entry, field) in chosen]
+    omitted = sorted({find_run(run, results)[1].id for run in without})
+    if not (entries := [entry for entry in entries if entry.run_id not in omitted]):
+        raise Refusal(f"There is no session to compare in {results}. Run an arena, or give --results.")
+    compared = comparison.compare(entries, outside)
+    compared["notes"] += [f"Left out on request: {', '.join(omitted)}."] if omitted else []
+    wanted = ((html, tables.page), (csv, tables.agents_csv), (sessions_csv, tables.sessions_csv))
+    write_comparison(compared, {path: write for path, write in wanted if path})
+    output.print_json(compared) if as_json else show_comparison(compared)
+
+
+def write_comparison(compared: Document, files: Mapping[Path, Callable[[Document], bytes]]) -> None:
+    for path, write in files.items():
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(write(compared))
+        except OSError as error:
+            raise MachineError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def show_comparison(compared: Document) -> None:
+    for table in tables.tables(compared):
+        output.say(f"\n{table.title}")
+        output.console().print(output.table(table.headings, table.rows))
+    output.say()
+    if compared["device"]:
+        output.say(f"Measured on {compared['device']}, timer: {compared['timer']}.")
+    for note in compared["notes"]:
+        output.say(note)

@@ -1,0 +1,101 @@
+"""`kernel-mcp export`."""
+
+import re
+from pathlib import Path
+
+import click
+
+from harness.artifact import Artifact
+from harness.compile import Compiler, target_arch
+from harness.errors import HarnessError, MachineError
+from harness.files import write_atomically
+from harness.outcome import Outcome
+from kernel_mcp.cli import output
+from kernel_mcp.cli.locate import find_run
+from kernel_mcp.cli.options import artifacts_option, json_option, results_option
+from kernel_mcp.evidence.winner import Winner
+from kernel_mcp.export.files import export_files
+from kernel_mcp.paths import new_folder
+
+
+@click.command("export")
+@click.argument("run")
+@click.option("--out", metavar="DIR", help="A new folder.  [default: NAME-export]")
+@click.option("--name", metavar="NAME", help="For the files and the C++ function.  [default: the task's]")
+@click.option("--arch", "archs", multiple=True, metavar="ARCH", help="Also build for this, such as sm_80.")
+@artifacts_option
+@results_option
+@json_option
+def export(
+    run: str,
+    out: str | None,
+    name: str | None,
+    archs: tuple[str, ...],
+    artifacts: Path | None,
+    results: Path,
+    as_json: bool,
+) -> None:
+    """Write the winner as a Python module and a C++ launcher.
+
+    Neither needs kernel-mcp at run time. No GPU is needed here.
+    """
+    store, row = find_run(run, results)
+    winner = Winner.of(store, row.id)
+    name = (
+        name or re.sub(r"^(?=\d)", "k", re.sub(r"\W+", "_", row.task, flags=re.ASCII).strip("_")) or "kernel"
+    )
+    if not re.fullmatch(r"[A-Za-z]\w{0,99}", name, re.ASCII):
+        raise click.BadParameter("use letters, digits and _, with a letter first.", param_hint="--name")
+    folder = new_folder(out or f"{name}-export")
+    compiler = Compiler(store.store / "artifacts", artifacts)
+    targets = dict.fromkeys([row.lock.device.arch, *(target_arch(arch, compiler.archs) for arch in archs)])
+    built = [_build(compiler, winner, arch) for arch in targets]
+    caveats = _caveats(winner, built)
+    origin = f"It won {row.id}. The SHA-256 of its source is {winner.candidate.source_hash}."
+    if row.lock.device.kind == "gpu":
+        gain = output.speedup(**winner.measurement.speedup.model_dump()).replace("×", "x")
+        origin += f" On {row.lock.device.name} it was audited at {gain} its baseline."
+    files = export_files(name, winner.task, built, [origin, *caveats])
+    try:
+        for file, content in files.items():
+            write_atomically(folder / file, content)
+    except OSError as error:
+        raise MachineError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.") from error
+    if as_json:
+        output.print_json(
+            {
+                "run_id": row.id,
+                "folder": str(folder),
+                "files": list(files),
+                "archs": list(targets),
+                "warnings": caveats,
+            }
+        )
+        return
+    output.say(f"Wrote {folder}, for {', '.join(targets)}:")
+    output.say(f"  {name}_kernel.py: `from {name}_kernel import launch`, for PyTorch, CuPy and Numba arrays")
+    output.say(f"  {name}_launcher.cu and .h: `launch_{name}(...)`, for nvcc")
+    output.say(f"  {name}_kernel.cu: the source")
+    for caveat in caveats:
+        output.say(f"Warning: {caveat}")
+
+
+def _build(compiler: Compiler, winner: Winner, arch: str) -> Artifact:
+    compiled = compiler.compile(winner.candidate.source, arch=arch, include_dirs=winner.task.include_dirs)
+    if compiled.artifact is None:
+        cause = Outcome.of_failed_build(compiled.status, compiled.diagnostics).message
+        raise HarnessError(f"Cannot export for {arch}. {cause}")
+    return compiled.artifact
+
+
+def _caveats(winner: Winner, built: list[Artifact]) -> list[str]:
+    judged_with = winner.candidate.build.toolchain
+    remarks = {
+        "It has run only on the simulator, and no GPU has checked or timed it.": winner.session.lock.device.kind
+        == "sim",
+        "The reference that it agrees with was written by an agent.": not winner.has_independent_reference,
+        f"It was judged as built by {judged_with}, but this is built by {built[0].toolchain}.": judged_with
+        != built[0].toolchain,
+        f"Its builds for {', '.join(each.arch for each in built[1:])} were never run.": len(built) > 1,
+    }
+    return [remark for remark, applies in remarks.items() if applies]

@@ -1,0 +1,178 @@
+"""`kernel-mcp init`."""
+
+import functools
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from harness.referee import Referee
+from kernel_mcp.cli import output
+from kernel_mcp.cli.options import choose_device, device_option, json_option
+from kernel_mcp.drafting.draft import Draft
+from kernel_mcp.drafting.experiment import Configuration, Manifest
+from kernel_mcp.drafting.kernelbench import draft_problem
+from kernel_mcp.drafting.make import Made, draft_kernel, make_task
+from kernel_mcp.drafting.order import Code, Order
+from kernel_mcp.drafting.settling import UnfitError
+from kernel_mcp.errors import Refusal
+from kernel_mcp.evidence.documents import timer_fields, vendor_fields
+from kernel_mcp.paths import new_folder
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+_TOLERANCE = click.FloatRange(min=0)
+_FOR_A_PROBLEM = {"description", "values", "assume", "atol", "rtol"}
+_NOT_FOR_A_MANIFEST = ("cases", "data", "holdout_data", "values", "outputs", "inouts")
+
+
+@click.command("init")
+@click.argument("kernel", required=False, type=_FILE, metavar="[KERNEL.cu]")
+@click.option("--out", metavar="DIR", help="The task's new folder.  [default: the kernel's name]")
+@click.option("--reference", type=_FILE, metavar="FILE", help="A .cu, or a .py in NumPy or PyTorch.")
+@click.option("--launch", multiple=True, metavar="RULE", help="Such as '<<<ceil_div(n, 256), 256>>>'.")
+@click.option("--reference-launch", multiple=True, metavar="RULE", help="A CUDA reference's, if it differs.")
+@click.option("--data", multiple=True, metavar="[NAME=]FILE[:KEY]", help="Inputs, and any saved outputs.")
+@click.option(
+    "--holdout-data", multiple=True, metavar="[NAME=]FILE[:KEY]", help="A second set, for the audit."
+)
+@click.option(
+    "--shape", "shapes", multiple=True, metavar="NAME=A,B", help="A buffer's axes, as in x=rows,cols."
+)
+@click.option("--case", "cases", multiple=True, metavar="N=V,...", help="A scored case's scalars.")
+@click.option("--values", multiple=True, metavar="NAME=VALUES", help="Such as 'x=uniform(0, 1)'.")
+@click.option("--output", "outputs", multiple=True, metavar="NAME", help="A buffer that is only written.")
+@click.option("--inout", "inouts", multiple=True, metavar="NAME", help="A buffer that is read and written.")
+@click.option("--assume", multiple=True, metavar="CONDITION", help="Such as 'cols % 8 == 0'.")
+@click.option("--atol", type=_TOLERANCE, metavar="X", help="[default: from the measured error]")
+@click.option("--rtol", type=_TOLERANCE, metavar="X", help="[default: from the output's type]")
+@click.option(
+    "--include", "include_dirs", multiple=True, type=_FOLDER, metavar="DIR", help="A folder of headers."
+)
+@click.option("--vendor", type=_FILE, metavar="FILE", help="A library call to time beside the kernels.")
+@click.option("--description", metavar="TEXT", help="What it computes, for the agent.")
+@click.option("--signature", metavar="TEXT", help="[default: read from the kernel]")
+@click.option("--initial-kernel", type=_FILE, metavar="FILE", help="The same as KERNEL.cu.")
+@click.option("--input-cases", type=_FILE, metavar="FILE", help="Agentic CUDA Optimizer's input_cases.json.")
+@click.option("--config", type=_FILE, metavar="FILE", help="Agentic CUDA Optimizer's configuration.")
+@click.option("--max-iterations", type=click.IntRange(min=1), metavar="N", help="For the printed next step.")
+@click.option("--kernelbench", type=_FILE, metavar="FILE.py", help="A problem in KernelBench's form.")
+@click.option("--size", "sizes", multiple=True, metavar="NAME=N", help="Change one of that problem's sizes.")
+@click.option(
+    "--shrink", type=click.IntRange(min=1), default=1, metavar="N", help="Divide its large sizes by N."
+)
+@device_option
+@json_option
+def init(
+    kernel: Path | None,
+    out: str | None,
+    reference: Path | None,
+    vendor: Path | None,
+    initial_kernel: Path | None,
+    input_cases: Path | None,
+    config: Path | None,
+    max_iterations: int | None,
+    kernelbench: Path | None,
+    sizes: tuple[str, ...],
+    shrink: int,
+    device: str,
+    as_json: bool,
+    **asked: Any,
+) -> None:
+    """Make a checked task from a kernel, and shapes or data.
+
+    \b
+    kernel-mcp init scale.cu --launch '<<<ceil_div(n, 256), 256>>>' --case n=1000000
+    """
+    if kernel and initial_kernel:
+        raise click.UsageError("Give the kernel once: as KERNEL.cu, or with --initial-kernel.")
+    saved = Configuration.read(config) if config else Configuration()
+    kernel, reference = kernel or initial_kernel or saved.initial_kernel, reference or saved.reference
+    manifest = Manifest.read(input_cases) if input_cases else saved.manifest
+    asked |= {name: asked[name] or getattr(saved, name) for name in ("description", "signature")}
+    files = {"kernel": kernel, "reference": reference, "vendor": vendor}
+    asked.update({role: Code.read(file) for role, file in files.items() if file})
+    order = Order(**asked)
+    write: Callable[[Path], Draft]
+    if kernelbench:
+        if manifest or any(value for name, value in vars(order).items() if name not in _FOR_A_PROBLEM):
+            raise click.UsageError("With --kernelbench, the problem gives the code, the shapes and the data.")
+        write = functools.partial(draft_problem, kernelbench, order=order, sizes=sizes, shrink=shrink)
+    elif sizes or shrink > 1:
+        raise click.UsageError(
+            "--size and --shrink are for --kernelbench. Give a kernel's sizes with --case."
+        )
+    elif manifest and any(getattr(order, name) for name in _NOT_FOR_A_MANIFEST):
+        raise click.UsageError(
+            "With --input-cases, the manifest gives the cases, their data and their directions."
+        )
+    else:
+        write = functools.partial(draft_kernel, order, manifest)
+    named = kernelbench or kernel or reference
+    if named is None:
+        raise Refusal(
+            "There is no kernel to start from. Run `kernel-mcp init KERNEL.cu`, or see `init --help`."
+        )
+    folder = new_folder(out or named.stem)
+    with Referee.temporary(choose_device(device)) as referee:
+        try:
+            made = make_task(folder, order, write, referee)
+        except UnfitError as error:
+            output.print_json({"ok": False, "error": str(error)}) if as_json else output.say(
+                f"Failed: {error}"
+            )
+            raise SystemExit(1) from None
+    iterations = max_iterations or saved.max_iterations
+    words = ["kernel-mcp", "config", "claude-code", str(out or named.stem)]
+    step = shlex.join(words + (["--max-iterations", str(iterations)] if iterations else []))
+    output.print_json(_document(made, step)) if as_json else _show(made, step)
+
+
+def _document(made: Made, step: str) -> dict[str, Any]:
+    task, lock = made.task, made.lock
+    return {
+        "ok": True,
+        "task": task.name,
+        "folder": str(task.folder),
+        "checked": lock is not None,
+        "notes": made.notes,
+        "warnings": list(lock.calibration.warnings) if lock else [],
+        "baseline_ms": lock.calibration.baseline_ms if lock else {},
+        **(timer_fields(lock.device) if lock else {}),
+        "next": step,
+    }
+
+
+def _show(made: Made, step: str) -> None:
+    task, lock = made.task, made.lock
+    buffers = [
+        [b.name, b.direction, b.dtype, f"[{', '.join(task.shapes[b.name])}]"] for b in task.cases[0].buffers
+    ]
+    output.console().print(output.table(["Buffer", "Direction", "Type", "Shape"], buffers))
+    times = lock.calibration.baseline_ms if lock else {}
+    # An agent that runs this in a shell would read it, so a holdout's sizes stay in task.toml.
+    cases = [
+        [
+            c.purpose,
+            "(hidden)" if c.purpose == "holdout" else c.size_summary,
+            output.duration(times[c.index]) if c.index in times else "",
+        ]
+        for c in task.cases
+    ]
+    output.say()
+    output.console().print(
+        output.table(["Case", "Scalars", f"Baseline ({lock.device.timer})" if lock else ""], cases)
+    )
+    output.say()
+    for note in made.notes:
+        output.say(note)
+    if lock:
+        if task.initial:
+            output.say_vendor(vendor_fields(lock.vendor), lock.speedup_vs_vendor(1.0))
+        for warning in lock.calibration.warnings:
+            output.say(f"Warning: {warning}")
+    output.say(
+        f"Wrote {'and checked ' if lock else ''}{task.folder}. Read its task.toml, and then:\n  {step}"
+    )

@@ -1,0 +1,76 @@
+"""`kernel-mcp report`."""
+
+import dataclasses
+import math
+from pathlib import Path
+from typing import Any
+
+import click
+
+from harness.referee import locked_task
+from kernel_mcp.cli import output
+from kernel_mcp.cli.locate import find_run
+from kernel_mcp.cli.options import json_option, results_option
+from kernel_mcp.evidence import records
+from kernel_mcp.evidence.documents import Dossier, timer_fields
+from kernel_mcp.evidence.publisher import refresh
+from kernel_mcp.evidence.report import decision_of, terms_of
+from kernel_mcp.session.books import Books
+
+_AMOUNT = click.FloatRange(0, 1e18)
+
+
+@click.command("report")
+@click.argument("run")
+@click.option("--calls-per-month", type=_AMOUNT, metavar="N", help="Of the application.")
+@click.option(
+    "--saved-ms",
+    type=click.FloatRange(-1e18, 1e18),
+    metavar="MS",
+    help="For each call, measured end to end. Never the kernel's.",
+)
+@click.option("--gpu-hour-price", type=_AMOUNT, metavar="PRICE")
+@click.option("--engineer-hours", type=_AMOUNT, metavar="HOURS", help="Spent on this pilot.")
+@click.option("--hourly-rate", type=_AMOUNT, metavar="PRICE", help="The engineer's.")
+@click.option("--model-cost", type=_AMOUNT, metavar="PRICE", help="What the agent's model cost in all.")
+@click.option("--model-tokens", type=click.IntRange(0, 10**15), metavar="N", help="For the record.")
+@click.option("--payback-limit", type=_AMOUNT, metavar="MONTHS")
+@results_option
+@json_option
+def report(run: str, results: Path, as_json: bool, **terms: Any) -> None:
+    """Decide go or no-go, and bring the run's report.html up to date.
+
+    Figures are kept with the run, so each need be given only once.
+    """
+    given = {name: value for name, value in terms.items() if value is not None}
+    if wrong := [name for name, value in given.items() if math.isnan(value)]:
+        raise click.BadParameter("it must be a number.", param_hint=f"--{wrong[0].replace('_', '-')}")
+    store, row = find_run(run, results)
+    Books(store, row.id).story()
+    with store.write() as db:
+        records.add_to_note(db, row.id, "terms", given)
+        dossier = Dossier.read(db, row.id)
+    decision = decision_of(dossier, locked_task(store.store, row.lock))
+    refresh(store, row.id)
+    file, money = store.folder / row.id / "report.html", decision.economics
+    if as_json:
+        facts = {
+            "terms": terms_of(dossier).model_dump(),
+            "report": str(file),
+            **timer_fields(row.lock.device),
+        }
+        output.print_json({"run_id": row.id, **dataclasses.asdict(decision), **facts})
+        return
+    output.say(
+        f"{row.id}: {decision.verdict}{'. Go on to an integration test.' * (decision.verdict == 'go')}"
+    )
+    for condition in decision.conditions:
+        output.say(f"  {condition.result:<8}{condition.title}. {condition.detail}")
+    if money.pilot_cost is not None:
+        parts = (
+            f"engineer {money.engineer_cost:,.2f}, model {money.model_cost:,.2f}, GPU {money.gpu_cost:,.2f}"
+        )
+        output.say(f"The pilot cost {money.pilot_cost:,.2f} ({parts}).")
+    if money.gpu_hours_saved_per_month is not None:
+        output.say(f"It saves {money.gpu_hours_saved_per_month:,.2f} GPU hours a month.")
+    output.say(f"Report: {file}")

@@ -1,0 +1,123 @@
+"""Turns an engineer's .cu file into a candidate: no host code, a launch rule, and its headers at hand."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from harness.compile import clean_source
+from harness.compile.lexer import blanked
+from harness.compile.rule import read_rule
+from harness.errors import TaskError
+from harness.task.files import read_text
+from harness.task.signature import Signature, parse_signature
+from harness.task.table import located
+from kernel_mcp.drafting.order import Code
+
+_STRING = re.compile(r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'""")
+_DIRECTIVE = re.compile(r"^[ \t]*#(?:\\\n|[^\n])*", re.MULTILINE)
+_SCOPE = re.compile(r'\s*(?:namespace[\w\s:]*|extern\s*"\s*"\s*)')
+_ON_DEVICE = re.compile(r"__(?:global|device|tile|tile_global)__")
+_ON_HOST = re.compile(r"<<<|\bcuda[A-Z]\w*\s*\(|\b(?:torch|at)::|\bmain\s*\(|PYBIND11_MODULE|TORCH_LIBRARY")
+_HOST_HEADER = re.compile(r"^[ \t]*#[ \t]*include[ \t]*[<\"](?:torch|ATen|c10|pybind11)/[^\n]*", re.MULTILINE)
+_LOCAL_HEADER = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([^"\n]+)"', re.MULTILINE)
+
+
+def _definitions(source: str) -> Iterator[tuple[int, int, int]]:
+    """Where each braced definition outside all others starts, opens and ends. Namespaces are looked into."""
+    code = _STRING.sub(lambda match: f'"{" " * (len(match[0]) - 2)}"', blanked(source))
+    code = _DIRECTIVE.sub(lambda match: ";" * len(match[0]), code)
+    start = opened = depth = 0
+    for match in re.finditer(r"[{};]", code):
+        if match[0] == "{":
+            if not depth and _SCOPE.fullmatch(code, start, match.start()):
+                start = match.end()
+                continue
+            opened, depth = opened if depth else match.start(), depth + 1
+        elif match[0] == "}" and depth:
+            depth -= 1
+            if not depth:
+                yield opened - len(code[start:opened].lstrip()), opened, match.end()
+        if not depth:
+            start = match.end()
+
+
+def signatures(source: str) -> list[str]:
+    code = blanked(source)
+    heads = (" ".join(code[start:opened].split()) for start, opened, _ in _definitions(source))
+    return [head.replace("__tile_global__", "__global__") for head in heads if "global__" in head]
+
+
+def find_signature(*files: Code) -> str:
+    """That of the first file with exactly one kernel."""
+    for file in files:
+        if len(found := signatures(file.text)) == 1:
+            with located(f"The signature in {file.name}"):
+                parse_signature(found[0])
+            return found[0]
+    if not signatures(files[0].text):
+        raise TaskError(f"{files[0].name} has no __global__ function. Give the file that defines the kernel.")
+    raise TaskError(
+        f"{files[0].name} has several kernels. Name the task's buffers and scalars with a signature such as "
+        "'__global__ void scale(const float* x, float* y, int n)', and give a whole launch for each kernel."
+    )
+
+
+def as_candidate(file: Code, signature: Signature, launches: Sequence[str], notes: list[str]) -> str:
+    """Lines keep their numbers, so that the compiler's messages fit the author's file."""
+    source = clean_source(file.text)
+    code, removed = blanked(source), []
+    for start, opened, end in reversed(list(_definitions(source))):
+        head = code[start:opened]
+        if "(" in head and not _ON_DEVICE.search(head) and _ON_HOST.search(code, start, end):
+            source = source[:start] + "\n" * source.count("\n", start, end) + source[end:]
+            removed.append(head.partition("(")[0].split()[-1])
+    if removed:
+        notes.append(f"Left out of {file.name}, as host code: {', '.join(reversed(removed))}.")
+    source = _HOST_HEADER.sub("", source).rstrip("\n") + "\n"
+    if read_rule(source).launches or "@launch" in source:
+        return source
+    if not launches:
+        own = re.search(r"<<<.*?>>>", code, re.DOTALL)
+        raise TaskError(
+            f"{file.name} has no `// @launch` line. Give its launch, over the kernel's scalars, as in "
+            f"--launch '<<<ceil_div(n, 256), 256>>>'.{f' Its host code has {own[0][:120]}.' if own else ''}"
+        )
+    return (
+        source + "".join(f"\n// @launch {_whole_launch(each, source, signature)}" for each in launches) + "\n"
+    )
+
+
+def _whole_launch(text: str, source: str, signature: Signature) -> str:
+    text = " ".join(text.split()).removeprefix("//").strip().removeprefix("@launch").strip().removesuffix(";")
+    text = text if "<<<" in text else f"<<<{text}>>>"
+    if text.startswith("<<<"):
+        own = signatures(source)
+        named = re.search(r"(\w+)\s*\((?:[^()]|\([^()]*\))*\)$", own[0]) if len(own) == 1 else None
+        text = (named[1] if named else signature.kernel_name) + text
+    if text.endswith(">>>"):
+        text += f"({', '.join(parameter.name for parameter in signature.parameters)})"
+    return text
+
+
+def zeroing(source: str, outputs: Sequence[str]) -> str:
+    """With the outputs cleared before the first launch."""
+    lines = source.split("\n")
+    first = read_rule(source).launches[0].line - 1
+    marker = "// " if lines[first].lstrip().startswith(("//", "/*")) else ""  # Else it is in a block comment.
+    return "\n".join([*lines[:first], *(f"{marker}@zero {name}" for name in outputs), *lines[first:]])
+
+
+def local_headers(file: Code) -> dict[str, str]:
+    """The headers beside the file that it includes in quotes, and theirs, by their paths from it."""
+    found: dict[str, str] = {}
+    pending = [(Path(), file.text)]
+    while pending and file.folder:
+        inside, text = pending.pop()
+        for written in _LOCAL_HEADER.findall(blanked(text)):
+            for name in (inside / written, Path(written)):
+                if ".." not in name.parts and not name.is_absolute() and (file.folder / name).is_file():
+                    if name.as_posix() not in found:
+                        found[name.as_posix()] = read_text(file.folder / name)
+                        pending.append((name.parent, found[name.as_posix()]))
+                    break
+    return found

@@ -1,0 +1,98 @@
+"""A task that is still being decided, and its folder."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from harness.buffers import Direction
+from harness.task import Purpose, Task, load_task
+from harness.task.load import TASK_FILE
+from harness.task.signature import Signature, parse_signature
+from kernel_mcp.drafting.order import Scalars
+
+
+@dataclass
+class DraftBuffer:
+    shape: list[str]
+    direction: Direction = "input"
+    values: str | None = None
+    atol: float | None = None
+    rtol: float | None = None
+
+
+@dataclass
+class DraftCase:
+    purpose: Purpose
+    scalars: Scalars
+    values: dict[str, str] = field(default_factory=dict)
+    expected: dict[str, str] = field(default_factory=dict)
+    tolerances: dict[str, dict[str, float]] = field(default_factory=dict)
+    is_proposed: bool = False
+    """Ours, not the author's, so it is dropped if the starting kernel cannot do it."""
+
+
+@dataclass
+class Draft:
+    folder: Path
+    description: str
+    signature_text: str
+    settings: dict[str, Any] = field(default_factory=dict)
+    buffers: dict[str, DraftBuffer] = field(default_factory=dict)
+    cases: list[DraftCase] = field(default_factory=list)
+    other_values: dict[str, str] = field(default_factory=dict)
+    """What a holdout may draw instead."""
+    can_resize: bool = True
+    """Whether its inputs can be made for other shapes."""
+    notes: list[str] = field(default_factory=list)
+    """What was decided for the author. None describes a holdout."""
+
+    @property
+    def signature(self) -> Signature:
+        return parse_signature(self.signature_text)
+
+    def put(self, name: str, text: str) -> None:
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / name).write_text(text, encoding="utf-8")
+
+    def get(self, name: str) -> str:
+        return (self.folder / name).read_text(encoding="utf-8")
+
+    def save(self) -> Task:
+        document = tomlkit.document()
+        document["description"] = tomlkit.string(self.description, multiline="\n" in self.description)
+        document["signature"] = _plain(self.signature_text)
+        document.update(self.settings)
+        document["buffers"] = {
+            name: _inline({key: value for key, value in vars(buffer).items() if value not in (None, "input")})
+            for name, buffer in self.buffers.items()
+        }
+        cases = tomlkit.aot()
+        for case in self.cases:
+            table = tomlkit.table()
+            if case.is_proposed:
+                table.add(
+                    tomlkit.comment("Proposed by kernel-mcp. Remove it if your data can never be like this.")
+                )
+            parts = {key: getattr(case, key) for key in ("scalars", "values", "expected", "tolerances")}
+            table.update(
+                {"purpose": case.purpose} | {key: _inline(part) for key, part in parts.items() if part}
+            )
+            cases.append(table)
+        document["cases"] = cases
+        self.put(TASK_FILE, tomlkit.dumps(document))
+        return load_task(self.folder)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return _inline(value)
+    is_quoting = isinstance(value, str) and '"' in value and "'" not in value and value.isprintable()
+    return tomlkit.string(value, literal=True) if is_quoting else value
+
+
+def _inline(items: dict[str, Any]) -> Any:
+    table = tomlkit.inline_table()
+    table.update({key: _plain(value) for key, value in items.items()})
+    return table

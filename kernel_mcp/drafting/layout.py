@@ -1,0 +1,218 @@
+"""Works out a draft's buffers and cases from shapes, sizes and data, and says what it had to guess."""
+
+import itertools
+import math
+from collections.abc import Mapping
+
+from harness.buffers import Direction
+from harness.dtypes import ELEMENT_TYPES
+from harness.errors import TaskError
+from harness.task import Purpose
+from harness.task.numbers import evaluate, parse_over
+from harness.task.signature import Signature
+from harness.task.table import located
+from kernel_mcp.drafting.arrays import EXPECTED, DataArray, find_arrays, keep, values_like
+from kernel_mcp.drafting.draft import Draft, DraftBuffer, DraftCase
+from kernel_mcp.drafting.order import Order, Scalars, assignments, read_scalars, read_shapes, require_known
+from kernel_mcp.drafting.sources import reference_parameters
+
+Arrays = Mapping[str, DataArray]
+
+
+def lay_out(draft: Draft, order: Order) -> None:
+    signature = draft.signature
+    arrays = find_arrays(order.data, signature)
+    values = assignments(order.values, signature.pointers, "values", "x=normal(0, 1)")
+    shapes = read_shapes(order.shapes, signature.pointers)
+    first, *others = [read_scalars(text, signature.scalars) for text in order.cases] or [{}]
+    directions = _directions(draft, order, {*arrays, *values})
+    scalars = _scalars(signature, first, shapes, arrays)
+    for name in sorted(signature.pointers, key=lambda name: _array_of(name, arrays) is None):
+        shapes[name] = shapes.get(name) or _shape(draft, name, scalars, _array_of(name, arrays), shapes)
+    draft.buffers = {
+        name: DraftBuffer(shapes[name], directions[name], values.get(name)) for name in signature.pointers
+    }
+    written = [name for name, direction in directions.items() if direction != "input"]
+    is_saved = order.reference is None and any(_saved(draft, name, arrays) for name in written)
+    if is_saved:
+        del draft.settings["reference"]
+        (draft.folder / "reference.cu").unlink()
+        if others:
+            raise TaskError("Saved outputs answer one case. Give one case, or a reference.")
+    elif order.reference is None:
+        draft.notes.append("There is no reference, so the kernel is its own: candidates must agree with it.")
+    add_data_case(draft, "performance", scalars, arrays, is_saved=is_saved)
+    _fill_values(draft)
+    if others and not draft.can_resize:
+        raise TaskError("Other cases need inputs of other sizes. Give values for each buffer of integers.")
+    draft.cases += [DraftCase("performance", scalars | more) for more in others]
+    if held := find_arrays(order.holdout_data, signature):
+        sizes = {name for axes in shapes.values() for name in axes}
+        rest = {name: value for name, value in scalars.items() if name not in sizes}
+        own = scalars | _bound(signature, {}, shapes, held)
+        add_data_case(draft, "holdout", rest | own, {**arrays, **held}, is_saved=is_saved)
+    draft.can_resize &= not is_saved
+
+
+def add_data_case(
+    draft: Draft, purpose: Purpose, scalars: Scalars, arrays: Arrays, *, is_saved: bool = False
+) -> DraftCase:
+    """Copies its arrays in. The first data for a buffer also says what other cases may draw."""
+    case, types = DraftCase(purpose, scalars), draft.signature.pointers
+    home = f"data/case-{len(draft.cases)}"
+    for name, buffer in draft.buffers.items():
+        shape = sized(name, buffer.shape, scalars)
+        if name in arrays and buffer.direction != "output":
+            array = arrays[name].read(name, types[name].dtype, shape)
+            case.values[name] = keep(draft, f"{home}/{name}.npy", array)
+            like = buffer.values or values_like(array)
+            buffer.values, draft.can_resize = like, draft.can_resize and like is not None
+            if like and not is_saved:
+                draft.other_values[name] = like
+        if is_saved and buffer.direction != "input":
+            if (saved := _saved(draft, name, arrays)) is None:
+                raise TaskError(
+                    f"The data has no saved output for {name}. Add {name}{EXPECTED}=FILE, or a reference."
+                )
+            is_wide = saved.dtype in ("float32", "float64") and ELEMENT_TYPES[types[name].dtype].is_float
+            answer = saved.read(name, saved.dtype if is_wide else types[name].dtype, shape)
+            case.expected[name] = keep(draft, f"{home}/{name}{EXPECTED}.npy", answer)
+    draft.cases.append(case)
+    return case
+
+
+def sized(name: str, shape: list[str], scalars: Scalars) -> tuple[int, ...]:
+    with located(f"The shape of {name}"):
+        for axis in shape:
+            parse_over(axis, scalars)
+        sizes = [evaluate(axis, scalars) for axis in shape]
+        if not all(1 <= size < 2**63 and size == int(size) for size in sizes):
+            raise TaskError(f"comes to {sizes}. A size is a whole number, 1 or more.")
+    return tuple(map(int, sizes))
+
+
+def size_scalars(signature: Signature) -> list[str]:
+    return [name for name, each in signature.scalars.items() if "int" in each.dtype]
+
+
+def _saved(draft: Draft, name: str, arrays: Arrays) -> DataArray | None:
+    own = arrays.get(name) if draft.buffers[name].direction == "output" else None
+    return arrays.get(name + EXPECTED, own)
+
+
+def _array_of(name: str, arrays: Arrays) -> DataArray | None:
+    return arrays.get(name) or arrays.get(name + EXPECTED)
+
+
+def _directions(draft: Draft, order: Order, filled: set[str]) -> dict[str, Direction]:
+    pointers = draft.signature.pointers
+    if not pointers:
+        raise TaskError("The kernel has no pointer, so it has no output to check.")
+    for name in (*order.outputs, *order.inouts):
+        require_known(name, pointers, "a direction")
+    written = {*order.outputs, *order.inouts}
+    if any(each.is_const for each in pointers.values()) and not order.outputs:
+        written |= {name for name, each in pointers.items() if not each.is_const}
+    if not written:
+        empty = [name for name in pointers if name not in filled]
+        written = set(empty if 0 < len(empty) < len(pointers) else list(pointers)[-1:])
+    # One that the reference reads, or that has values from before and after, is changed in place.
+    read = {
+        *order.inouts,
+        *reference_parameters(draft),
+        *(name for name in filled if name + EXPECTED in filled),
+    }
+    read |= {entry.partition("=")[0].strip() for entry in order.values}
+    read |= set(pointers) if len(pointers) == 1 else set()
+    return {
+        name: "input" if name not in written else "inout" if name in read - {*order.outputs} else "output"
+        for name in pointers
+    }
+
+
+def _bound(signature: Signature, given: Scalars, shapes: Mapping[str, list[str]], arrays: Arrays) -> Scalars:
+    """The scalars that the data gives: as arrays of one element, or as the axes that shapes name."""
+    found: Scalars = {}
+    for name, array in arrays.items():
+        if name in signature.scalars:
+            if math.prod(array.shape) != 1 or array.dtype not in ELEMENT_TYPES:
+                raise TaskError(
+                    f"{name} is a scalar, but {array.path.name} has no plain number of that name."
+                )
+            found[name] = array.read(name, array.dtype, (1,)).item()
+        elif len(axes := shapes.get(name.removesuffix(EXPECTED), [])) in (1, len(array.shape)):
+            sizes = array.shape if len(axes) > 1 else (math.prod(array.shape),)
+            found = {
+                axis: size for axis, size in zip(axes, sizes, strict=False) if axis in signature.scalars
+            } | found
+    return found | given
+
+
+def _scalars(signature: Signature, given: Scalars, shapes: dict[str, list[str]], arrays: Arrays) -> Scalars:
+    found, sizes = _bound(signature, given, shapes, arrays), size_scalars(signature)
+    if len(sizes) == 1 and sizes[0] not in found and (data := [n for n in signature.pointers if n in arrays]):
+        found[sizes[0]] = max(math.prod(arrays[name].shape) for name in data)
+    if missing := [name for name in signature.scalars if name not in found]:
+        example = ",".join(f"{name}={256 if name in sizes else 0.5}" for name in missing)
+        widest = max(arrays, key=lambda name: len(arrays[name].shape), default="")
+        axes = f", or name the data's axes, as in --shape {widest}={','.join(sizes[:2])}"
+        raise TaskError(
+            f"No value is known for {', '.join(missing)}. Give a case, as in --case {example}"
+            f"{axes if arrays and set(missing) & set(sizes) else ''}."
+        )
+    return {name: found[name] for name in signature.scalars}
+
+
+def _shape(
+    draft: Draft, name: str, scalars: Scalars, array: DataArray | None, known: Mapping[str, list[str]]
+) -> list[str]:
+    sizes = {each: int(scalars[each]) for each in size_scalars(draft.signature)}
+    how = f"Give its shape, as in --shape {name}={','.join(list(sizes)[:2]) or 1024}."
+    if array is None:
+        like = next((each for each in draft.signature.pointers if each in known), None)
+        if like and not draft.signature.pointers[name].is_const:
+            draft.notes.append(f"{name} is taken to have the shape of {like}. If not, give its own.")
+            return known[like]
+        if len(sizes) != 1:
+            raise TaskError(f"The size of {name} is not known. {how}")
+        return list(sizes)
+    if len(sizes) == 1 and math.prod(array.shape) in sizes.values():
+        return list(sizes)
+    shape = []
+    for size in array.shape or (1,):
+        ways = products_giving([sizes], [size]) if size > 1 else []
+        if len(ways) > 1:
+            raise TaskError(f"{name} has an axis of {size}, which could be {' or '.join(ways[:3])}. {how}")
+        shape.append(ways[0] if ways else str(size))
+    return shape
+
+
+def products_giving(cases: list[dict[str, int]], counts: list[int]) -> list[str]:
+    """The shortest products of the scalars that come to each case's count."""
+    for length in range(1, 6):
+        choose = itertools.combinations_with_replacement if length == 2 else itertools.combinations
+        ways = [
+            factors
+            for factors in choose(list(cases[0])[:16], length)
+            if all(
+                math.prod(case[f] for f in factors) == count
+                for case, count in zip(cases, counts, strict=True)
+            )
+        ]
+        if ways := [each for each in ways if len(set(each)) == length] or ways:
+            return [" * ".join(factors) for factors in ways]
+    return []
+
+
+def _fill_values(draft: Draft) -> None:
+    has_generate = "def generate" in draft.get("reference.py") if reference_parameters(draft) else False
+    for name, buffer in draft.buffers.items():
+        if buffer.direction == "output" or buffer.values or name in draft.cases[0].values or has_generate:
+            continue
+        element = ELEMENT_TYPES[draft.signature.pointers[name].dtype]
+        buffer.values = (
+            "normal(0, 1)" if element.is_float else f"integers(0, {2 if element.name == 'bool' else 100})"
+        )
+        if element.is_float:
+            draft.other_values[name] = "uniform(-1, 3)"
+        draft.notes.append(f"{name} has no data, so it is drawn as {buffer.values}.")

@@ -1,0 +1,195 @@
+"""Runs a draft, to settle its tolerances and which proposed cases stay, and then checks it as any task."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from harness.dtypes import ELEMENT_TYPES
+from harness.errors import TaskError, UnsupportedError
+from harness.fairness import HEADROOM, round_up
+from harness.lock import Lock
+from harness.referee import Referee
+from harness.survey import Deviation, Survey, Surveyed
+from harness.task import Case, Task
+from kernel_mcp.drafting.cuda_files import zeroing
+from kernel_mcp.drafting.draft import Draft, DraftCase
+from kernel_mcp.drafting.proposals import redrawn_case, resized_cases
+
+_SIMULATED_BYTES = 4 << 20
+"""A larger case would keep the author waiting for minutes."""
+_ROOM = 4
+_STRAY = 8
+"""A proposed case with this many times the error of the author's own has met a bug, not rounding."""
+
+
+@dataclass(frozen=True)
+class _Precision:
+    rtol: float
+    """Four roundings of a narrow type. For the wide ones, room to sum in another order."""
+    most: float
+    """Of the answers' scale. A larger error is not rounding."""
+    least_atol: float = 0.0
+
+
+_PRECISIONS = {
+    "float64": _Precision(1e-12, 1e-5),
+    "float32": _Precision(1e-5, 1e-2),
+    "float16": _Precision(2e-3, 0.05, 2e-7),
+    "bfloat16": _Precision(1.6e-2, 0.15),
+    "float8_e4m3fn": _Precision(0.25, 0.5, 4e-3),
+    "float8_e5m2": _Precision(0.5, 0.5, 4e-5),
+}
+
+
+class UnfitError(TaskError):
+    """The draft could be read, but running it showed that it is no fair task."""
+
+
+class Settler:
+    def __init__(self, draft: Draft, referee: Referee, atol: float | None, rtol: float | None) -> None:
+        self._draft, self._referee = draft, referee
+        self._floats = {
+            name: _PRECISIONS[dtype]
+            for name, buffer in draft.buffers.items()
+            if buffer.direction != "input"
+            and ELEMENT_TYPES[dtype := draft.signature.pointers[name].dtype].is_float
+        }
+        for name, precision in self._floats.items():
+            buffer = draft.buffers[name]
+            buffer.atol = buffer.atol if atol is None else atol
+            buffer.rtol = next(each for each in (rtol, buffer.rtol, precision.rtol) if each is not None)
+        if atol is not None or rtol is not None:
+            for case in draft.cases:
+                case.tolerances = {}
+        self._open = [name for name in self._floats if draft.buffers[name].atol is None]
+        self._measured: list[Surveyed] = []
+        self._unchecked: str | None = None
+
+    def settle(self) -> Lock | None:
+        """None if only a GPU can check the task. Raises `UnfitError`, whose text describes no holdout."""
+        draft = self._draft
+        self._measure_own_cases()
+        own = list(self._measured)
+        for case in resized_cases(draft):
+            self._try(case, own)
+        if not any(case.purpose == "holdout" for case in draft.cases) and (holdout := redrawn_case(draft)):
+            self._try(holdout, own)
+        for name in self._open:
+            self._propose_atol(name)
+        task = draft.save()
+        if self._unchecked:
+            draft.notes.append(f"It is not fully checked. {self._unchecked} Run `kernel-mcp check` on a GPU.")
+            return None
+        return self._referee.lock(task.folder)
+
+    def _measure_own_cases(self) -> None:
+        draft, first_problem = self._draft, None
+        for note in self._readings():
+            task = draft.save()
+            self._measured, problem = [], None
+            for case in task.cases:
+                self._measured.append(self._survey(task, case))
+                if problem := self._fault(self._measured[-1]):
+                    first_problem = first_problem or f"On {case.size_summary}: {problem}"
+                    break
+            if not problem:
+                draft.notes += [note] if note else []
+                return
+        raise UnfitError(first_problem)
+
+    def _readings(self) -> Iterator[str]:
+        """Each changes the draft to another way in which the author may have meant it."""
+        draft = self._draft
+        yield ""
+        if draft.settings.get("reference_takes") == "torch_float64" and self._measured[-1].problem:
+            draft.settings["reference_takes"] = "torch"
+            yield "The reference fails on float64 tensors, so it gets the buffers' own types."
+        outputs = [name for name, buffer in draft.buffers.items() if buffer.direction == "output"]
+        # The starting kernel comes last: zeroing that it does not need would flatter every candidate.
+        for role in ("reference", "initial") if outputs else ():
+            if (file := draft.settings.get(role, "")).endswith(".cu"):
+                draft.put(file, zeroing(draft.get(file), outputs))
+                timed = " That is timed, for candidates too." if role == "initial" else ""
+                yield f"{file} needs zeros in {', '.join(outputs)}, so it now has @zero.{timed}"
+
+    def _try(self, case: DraftCase, own: list[Surveyed]) -> None:
+        draft = self._draft
+        draft.cases.append(case)
+        try:
+            task = draft.save()
+            found = self._survey(task, task.cases[-1])
+            problem = self._fault(found) or self._stray(found, own)
+        except TaskError as error:
+            problem = str(error)
+        if not problem:
+            self._measured.append(found)
+            return
+        draft.cases.pop()
+        if case.purpose != "holdout":
+            sizes = ", ".join(f"{name}={value}" for name, value in case.scalars.items())
+            draft.notes.append(
+                f"The proposed case {sizes} was left out. {problem[:300]} If the kernel needs round sizes, say so "
+                "with an assumption such as 'n % 8 == 0', and cases that meet it will be proposed."
+            )
+
+    def _survey(self, task: Task, case: Case) -> Surveyed:
+        referee = self._referee
+        if referee.device.kind == "sim" and case.nbytes > _SIMULATED_BYTES:
+            self._unchecked = "Its scored cases are too large to simulate here."
+            return Surveyed()
+        try:
+            baseline = referee.baseline(task)
+        except UnsupportedError as error:
+            baseline, self._unchecked = None, str(error)
+        referee.require_room(task)
+        surveyed = referee.devices.call(Survey(task, case, baseline, referee.reference(task)), Surveyed)
+        if surveyed.needs_gpu:
+            self._unchecked = surveyed.problem
+            return Surveyed()
+        return surveyed
+
+    def _fault(self, found: Surveyed) -> str | None:
+        for name, deviation in found.outputs.items():
+            most = self._floats[name].most * deviation.scale if name in self._floats else 0.0
+            if name in self._floats and name not in self._open:
+                if deviation.tolerance_used > 1 and deviation.excess > most:
+                    return _differs(deviation)
+            elif deviation.excess > most:
+                return _differs(deviation)
+        return found.problem
+
+    def _stray(self, found: Surveyed, own: list[Surveyed]) -> str | None:
+        for name, deviation in found.outputs.items():
+            usual = [_relative(each.outputs[name]) for each in own if each.outputs]
+            if name in self._open:
+                if usual and _relative(deviation) > _STRAY * max(*usual, self._floor(name)):
+                    return _differs(deviation)
+            elif deviation.tolerance_used > HEADROOM / 2:
+                return _differs(deviation)
+        return None
+
+    def _floor(self, name: str) -> float:
+        """As a share of the answers' scale. Sums of narrow floats are kept in float32."""
+        is_wide = ELEMENT_TYPES[self._draft.signature.pointers[name].dtype].size >= 4
+        return self._draft.buffers[name].rtol or 0.0 if is_wide else _PRECISIONS["float32"].rtol
+
+    def _propose_atol(self, name: str) -> None:
+        buffer = self._draft.buffers[name]
+        found = [each.outputs[name] for each in self._measured if each.outputs]
+        scale = found[0].scale if found else 1.0
+        needs = [self._floor(name) * scale, self._floats[name].least_atol, *(_ROOM * d.excess for d in found)]
+        buffer.atol = float(f"{round_up(max(needs)):.1g}")
+        basis = "Nothing could be measured here, so that is a guess."
+        if found:
+            basis = f"The starting kernel's largest error is {found[0].largest:.2g}, on answers of about {scale:.2g}."
+        self._draft.notes.append(
+            f"Proposed for {name}: atol = {buffer.atol:g}, rtol = {buffer.rtol:g}. {basis}"
+        )
+
+
+def _relative(deviation: Deviation) -> float:
+    return deviation.excess / deviation.scale if deviation.scale else math.inf if deviation.excess else 0.0
+
+
+def _differs(deviation: Deviation) -> str:
+    return f"The starting kernel differs from the reference by more than rounding: {deviation.example}."

@@ -1,0 +1,125 @@
+"""The files of an export. Of the agent's text, only the kernel's own source is among them."""
+
+import base64
+import json
+import textwrap
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+
+from harness.artifact import Artifact
+from harness.compile.rule import read_rule
+from harness.errors import HarnessError
+from harness.task import Task
+from harness.task.signature import parse_signature
+from kernel_mcp.export.expressions import Cpp, Python
+from kernel_mcp.export.steps import read_steps
+
+_CPP_TYPES = {
+    "bool": "bool",
+    "float16": "__half",
+    "bfloat16": "__nv_bfloat16",
+    "float8_e4m3fn": "__nv_fp8_e4m3",
+    "float8_e5m2": "__nv_fp8_e5m2",
+    "float32": "float",
+    "float64": "double",
+    "int64": "long long",
+    "uint64": "unsigned long long",
+} | {f"{sign}int{bits}": f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32)}
+
+
+def export_files(
+    name: str, task: Task, artifacts: Sequence[Artifact], provenance: Sequence[str]
+) -> dict[str, bytes]:
+    """By path. `artifacts` are of one source, the judged architecture's first. `name` is an identifier."""
+    judged, signature = artifacts[0], parse_signature(task.signature)
+    rule = read_rule(judged.source)
+    steps = read_steps(task, rule, judged)
+    for other in artifacts[1:]:
+        if read_steps(task, rule, other) != steps:
+            raise HarnessError(f"The kernels take other parameters on {other.arch}. Leave that --arch out.")
+    types = {name: each.dtype for name, each in signature.scalars.items()}
+    buffers = {buffer.name: buffer for buffer in task.cases[0].buffers}
+    remarks = [
+        *provenance,
+        *(f"{b.name} needs {b.padding} readable bytes after its end." for b in buffers.values() if b.padding),
+    ]
+    if judged.has_globals and not judged.tile:
+        remarks.append("The kernel has global variables, so do not run it on two streams at once.")
+    data = {
+        "name": name,
+        "remarks": [line for remark in remarks for line in textwrap.wrap(remark, 108)],
+        "parameters": signature.parameters,
+        "buffers": buffers,
+        "shapes": task.shapes,
+        "axes": {
+            scalar: [
+                (b, shape.index(scalar), len(shape)) for b, shape in task.shapes.items() if scalar in shape
+            ]
+            for scalar in types
+        },
+        "assume": task.assume,
+        "workspaces": rule.workspaces,
+        "steps": steps,
+        "cubins": {each.arch: [each.cubin, *([each.tile.cubin] if each.tile else [])] for each in artifacts},
+        "options": [
+            option
+            for option in judged.options
+            if option.startswith(("--std", "--enable")) or option in rule.options
+        ],
+        "headers": [f"include/{number}" for number in range(len(task.include_dirs))],
+        "runtime": Path(__file__)
+        .with_name("runtime.py")
+        .read_text(encoding="utf-8")
+        .split('"""\n', 1)[1]
+        .strip(),
+        "py": Python(types),
+        "cpp": Cpp(types),
+        "cpp_types": _CPP_TYPES,
+    }
+    templates = {
+        f"{name}_kernel.py": "module.py",
+        f"{name}_launcher.h": "launcher.h",
+        f"{name}_launcher.cu": "launcher.cu",
+    }
+    environment = _environment(data["py"], data["cpp"])
+    files = {
+        file: environment.get_template(f"{source}.jinja").render(data).encode()
+        for file, source in templates.items()
+    }
+    files[f"{name}_kernel.cu"] = judged.source.encode()
+    for number, folder in enumerate(task.include_dirs):
+        headers = (path for path in folder.rglob("*") if path.is_file())
+        files |= {f"include/{number}/{path.relative_to(folder)}": path.read_bytes() for path in headers}
+    return files
+
+
+def _environment(python: object, cpp: object) -> jinja2.Environment:
+    made = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    made.filters |= {
+        "py": python,
+        "cpp": cpp,
+        "quoted": json.dumps,
+        "base64_lines": _base64_lines,
+        "words": _words,
+    }
+    return made
+
+
+def _base64_lines(cubin: bytes) -> list[str]:
+    text = base64.b64encode(zlib.compress(cubin, 9)).decode()
+    return [text[start : start + 100] for start in range(0, len(text), 100)]
+
+
+def _words(cubin: bytes) -> list[str]:
+    """Lines of 64-bit numbers, which also align it."""
+    words = [f"{int.from_bytes(cubin[start : start + 8], 'little'):#x}," for start in range(0, len(cubin), 8)]
+    return ["".join(words[start : start + 6]) for start in range(0, len(words), 6)]

@@ -1,0 +1,136 @@
+"""A launch rule with all that is implicit in it spelt out, for a template to write in any language."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from harness.artifact import Artifact
+from harness.compile.arguments import NULL_NAMES
+from harness.compile.ptx import read_entries
+from harness.compile.rule import LaunchStep, Rule, ZeroStep
+from harness.compile.tensor_maps import TensorMapRule
+from harness.dtypes import ELEMENT_TYPES
+from harness.expr import Expression
+from harness.task import Task
+
+Value = Expression | str
+"""An expression, or the text of one."""
+_MAP_TYPES = (
+    "uint8",
+    "uint16",
+    "uint32",
+    "int32",
+    "uint64",
+    "int64",
+    "float16",
+    "float32",
+    "float64",
+    "bfloat16",
+)
+"""In the driver's order."""
+
+
+@dataclass(frozen=True)
+class Map:
+    buffer: str
+    type_code: int
+    offset: Value
+    dims: tuple[Value, ...]
+    strides: tuple[Value, ...]
+    box: tuple[Value, ...]
+    element_strides: tuple[Value, ...]
+    swizzle: Value
+    l2_promotion: Value
+    fills_with_nan: bool
+
+
+@dataclass(frozen=True)
+class Argument:
+    kind: Literal["memory", "null", "scalar", "map"]
+    value: Value | Map
+    dtype: str | None = None
+
+
+@dataclass(frozen=True)
+class Step:
+    condition: Expression | None
+    zero: str | None = None
+    kernel: str = ""
+    symbol: str = ""
+    module: int = 0
+    """1 for a Tile kernel."""
+    grid: tuple[Value, ...] = ()
+    block: tuple[Value, ...] = ()
+    cluster: tuple[Value, ...] = ()
+    shared_bytes: Value = "0"
+    cooperative: bool = False
+    arguments: tuple[Argument, ...] = ()
+
+
+def read_steps(task: Task, rule: Rule, artifact: Artifact) -> list[Step]:
+    dtypes = {buffer.name: buffer.dtype for buffer in task.cases[0].buffers} | dict.fromkeys(
+        rule.workspaces, "uint8"
+    )
+    shapes = task.shapes | {name: (workspace.size.text,) for name, workspace in rule.workspaces.items()}
+    maps = {
+        name: _map(each, dtypes, shapes) for name, each in rule.tensor_maps.items() if each.buffer in dtypes
+    }
+    return [
+        Step(step.condition, step.name)
+        if isinstance(step, ZeroStep)
+        else _launch(step, artifact, dtypes, maps)
+        for step in rule.steps
+    ]
+
+
+def _launch(step: LaunchStep, artifact: Artifact, memory: Mapping[str, str], maps: Mapping[str, Map]) -> Step:
+    kernel, arguments = artifact.kernels[step.kernel], []
+    for argument, parameter in zip(step.arguments, kernel.parameters, strict=True):
+        text = argument.expression.text
+        if text in maps or text in memory:
+            arguments.append(Argument("map", maps[text]) if text in maps else Argument("memory", text))
+        elif text in NULL_NAMES or parameter.is_pointer:
+            arguments.append(Argument("null", text))
+        else:
+            arguments.append(Argument("scalar", argument.expression, parameter.dtype))
+    entry = None if kernel.tile_threads else read_entries(artifact.ptx).get(kernel.symbol)
+    cluster: tuple[Value, ...] = step.cluster or tuple(
+        str(size) for size in (entry.cluster if entry else None) or ()
+    )
+    return Step(
+        step.condition,
+        kernel=step.kernel,
+        symbol=kernel.symbol,
+        module=int(bool(kernel.tile_threads)),
+        grid=_three(step.grid),
+        block=_three(step.block),
+        cluster=cluster and _three(cluster),
+        shared_bytes=step.shared_bytes,
+        cooperative=step.cooperative,
+        arguments=tuple(arguments),
+    )
+
+
+def _three(sizes: tuple[Value, ...]) -> tuple[Value, ...]:
+    return (*sizes, "1", "1")[:3]
+
+
+def _map(rule: TensorMapRule, dtypes: Mapping[str, str], shapes: Mapping[str, tuple[str, ...]]) -> Map:
+    given = {name: tuple(each.text for each in values) for name, values in rule.numbers.items()}
+    dtype = rule.dtype or dtypes[rule.buffer]
+    size, dims = ELEMENT_TYPES[dtype].size, given.get("dims", shapes[rule.buffer][::-1])
+    packed = tuple(
+        " * ".join([str(size), *(f"({dim})" for dim in dims[:axis])]) for axis in range(1, len(dims))
+    )
+    return Map(
+        buffer=rule.buffer,
+        type_code=_MAP_TYPES.index(dtype if dtype in _MAP_TYPES else f"uint{8 * size}"),
+        offset=given.get("offset", ("0",))[0],
+        dims=dims,
+        strides=given.get("strides", packed),
+        box=given["box"],
+        element_strides=given.get("element_strides", ("1",) * len(dims)),
+        swizzle=given.get("swizzle", ("0",))[0],
+        l2_promotion=given.get("l2", ("128",))[0],
+        fills_with_nan=rule.fills_with_nan,
+    )

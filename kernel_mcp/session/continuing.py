@@ -1,0 +1,75 @@
+"""Opens the next trial of a run, with its winner as the kernel to beat."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+import tomlkit
+
+from harness.errors import TaskError
+from harness.referee import altered_task_files
+from harness.task.files import read_text
+from harness.task.load import TASK_FILE
+from kernel_mcp.errors import Refusal
+from kernel_mcp.evidence.documents import Dossier
+from kernel_mcp.identity import Identity
+from kernel_mcp.session.books import Books
+from kernel_mcp.session.grants import current_session, current_trial
+from kernel_mcp.session.office import Office
+from kernel_mcp.session.opening import open_session
+
+
+def continue_run(office: Office, run: str, edited: str | None) -> str:
+    """The task is the run's own locked copy. `edited` is a source to start from instead of its best."""
+    results, books, agent = office.results, Books(office.results, run), office.settings.agent
+    with results.read() as db:
+        dossier = Dossier.read(db, run)
+    story, row = dossier.story, dossier.story.session
+    if row.state != "closed":
+        raise Refusal(
+            f"{run} is still open, so its best is not audited. Close it with {books.command('finish')}."
+        )
+    if altered_task_files(results.store, row.lock):
+        raise Refusal(f"The locked task of {run} was altered: {books.command('verify')} names the files.")
+    best = results.folder / run / "best.cu"
+    if edited is None and best.is_file() and best.read_bytes() != (dossier.best_source or "").encode():
+        raise Refusal(f"{best} has been edited. To start from it as it is, add --from {best}.")
+    source, referee = edited or dossier.best_source, office.referee.serving(agent, row.lock.device)
+    with results.holds.hold(f"start/{agent}/{row.task}"), tempfile.TemporaryDirectory() as scratch:
+        with results.read() as db:
+            current, trial = current_session(db, agent, row.task), current_trial(db, agent, row.task)
+        if current and current.state != "closed":
+            raise Refusal(
+                f"{agent} has {current.id} open on {row.task}. Use that, or close it with "
+                f"{Books(results, current.id).command('finish')}."
+            )
+        folder = shutil.copytree(results.store / row.lock.task_folder, Path(scratch) / row.task)
+        if source:
+            _start_from(folder, f"from-{run}.cu", source)
+        try:
+            lock = referee.lock(folder)
+        except TaskError as error:
+            raise Refusal(f"That kernel cannot be the baseline. {error}") from None
+        is_chained = source == dossier.best_source and lock.device.name == row.lock.device.name
+        earlier = row.config.get("continued_from", {}).get("speedup_vs_original", 1.0)
+        gain = story.best.speedup.value if story.best else 1.0
+        origin = {
+            "run_id": run,
+            "edited": source != dossier.best_source,
+            "speedup_vs_original": earlier * gain if is_chained and earlier else None,
+        }
+        facts = {"client": None, "continued_from": origin} | {
+            key: row.config[key] for key in ("reference",) if key in row.config
+        }
+        who = Identity(agent, row.task, trial + bool(current))
+        return open_session(
+            results, referee, office.settings, who, lock, Path(row.config["settings"]["task"]), facts
+        )
+
+
+def _start_from(folder: Path, name: str, source: str) -> None:
+    # Under a new name, as the old starting kernel may be the reference too.
+    (folder / name).write_text(source, encoding="utf-8")
+    document = tomlkit.parse(read_text(folder / TASK_FILE))
+    document["initial"] = name
+    (folder / TASK_FILE).write_text(tomlkit.dumps(document), encoding="utf-8")

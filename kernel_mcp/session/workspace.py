@@ -1,0 +1,58 @@
+"""Reads the files that an agent names by `path`, from the one folder that the operator opened."""
+
+import os
+import stat
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.errors import TaskError
+from harness.task.files import read_text
+from kernel_mcp.errors import Refusal
+
+_SUFFIXES = (".cu", ".cuh")
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path | None
+    private: Callable[[], Collection[Path]]
+    """Files and folders that no agent may read, though they may lie in the workspace."""
+    own: Path | None = None
+    """The agent's run folder, which it may."""
+
+    def read(self, written: str) -> str:
+        if self.root is None:
+            raise Refusal(
+                "This server reads no files, so send the text itself. On stdio, the operator can allow paths "
+                "with `serve --workspace DIR`."
+            )
+        shown = repr(written[:200])
+        try:
+            path = (self.root / written.replace("\\", "/")).resolve()
+            self._require_allowed(path, shown)  # Before opening, so that nothing is learnt of other files.
+            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        except (OSError, ValueError, RuntimeError) as error:
+            cause = error.strerror if isinstance(error, OSError) else "it is no path"
+            raise Refusal(f"Cannot read {shown}: {cause}. Paths start at {self.root}.") from None
+        try:
+            opened = Path(f"/proc/self/fd/{descriptor}")
+            self._require_allowed(opened.readlink(), shown)  # A link may have been swapped in meanwhile.
+            if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+                raise Refusal(f"{shown} is not a plain file. Name a .cu file.")
+            return read_text(opened, shown)
+        except TaskError as error:
+            raise Refusal(str(error)) from None
+        finally:
+            os.close(descriptor)
+
+    def _require_allowed(self, path: Path, shown: str) -> None:
+        assert self.root
+        if not path.is_relative_to(self.root):
+            raise Refusal(
+                f"{shown} leads outside the workspace, {self.root}. Move the file in, or send its text."
+            )
+        if path.suffix.lower() not in _SUFFIXES:
+            raise Refusal(f"{shown} is not a {' or '.join(_SUFFIXES)} file. Name one.")
+        if not (self.own and path.is_relative_to(self.own)) and any(map(path.is_relative_to, self.private())):
+            raise Refusal(f"{shown} is a task's reference, or another run's. Name a kernel of your own.")

@@ -1,0 +1,18 @@
+"""Words and figures for people. An agent's text stays text: no terminal escapes, and no reversed writing."""
+
+import re
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def plain(text: object) -> str:
+    return _CONTROL.sub("\ufffd", str(text))
+
+
+def one_line(text: str) -> str:
+    """For an agent's words, which must not be able to pass for a line of ours."""
+    return " ".join(text.split())
+
+
+def duration(milliseconds: float) -> str:
+    return f"{milliseconds * 1e3:.2f} µs" if milliseconds < 1 else f"{milliseconds:.3f} ms"
