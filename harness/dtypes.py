@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -11,6 +11,17 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     Array = NDArray[Any]
+
+
+@cache
+def numpy_type(name: str) -> np.dtype[Any]:
+    import numpy as np  # Reading a task needs no array.
+
+    if not name.startswith(("bfloat", "float8")):
+        return np.dtype(name)
+    import ml_dtypes  # It takes a second to load, which is more than all the rest of a worker's start.
+
+    return np.dtype(getattr(ml_dtypes, name))
 
 
 @dataclass(frozen=True)
@@ -23,11 +34,8 @@ class ElementType:
 
     @property
     def numpy(self) -> np.dtype[Any]:
-        # Imported here because the server reads tasks without ever holding an array.
-        import ml_dtypes
-        import numpy as np
-
-        return np.dtype(getattr(ml_dtypes, self.name, self.name))
+        found: np.dtype[Any] = numpy_type(self.name)
+        return found
 
     @cached_property
     def poison_word(self) -> int:

@@ -179,10 +179,7 @@ class Calibrate:
                 "Tighten atol and rtol, or choose values that make the answers differ more."
             )
         warnings = [f"In case {case.index}, {text}." for text in found]
-        is_audited = any(
-            case.with_values_of(other).values != case.values for other in self.task.holdout_cases
-        )
-        if case.purpose == "performance" and not is_audited and not fairness.inputs_vary(sets):
+        if case.purpose == "performance" and not fairness.inputs_vary(sets):
             warnings.append(
                 f"The values of case {case.index} are fixed, so a kernel could hard-code its answer."
             )

@@ -3,38 +3,54 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
+from harness.dtypes import numpy_type
 from harness.sim.faults import Unsupported
 from harness.sim.ptx import Instruction
 
 if TYPE_CHECKING:
     from harness.dtypes import Array
 
-FLOATS: dict[str, np.dtype[Any]] = {
-    "f16": np.dtype(np.float16),
-    "bf16": np.dtype(ml_dtypes.bfloat16),
-    "f32": np.dtype(np.float32),
-    "f64": np.dtype(np.float64),
-    "tf32": np.dtype(np.float32),
-    "e4m3": np.dtype(ml_dtypes.float8_e4m3fn),
-    "e5m2": np.dtype(ml_dtypes.float8_e5m2),
-}
+
+class _Types(Mapping[str, np.dtype[Any]]):
+    """Finds each only when it is used, so that most kernels never wait for the narrow floats to load."""
+
+    def __init__(self, names: Mapping[str, str]) -> None:
+        self._names = names
+
+    def __getitem__(self, name: str) -> np.dtype[Any]:
+        return numpy_type(self._names[name])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+_FLOATS = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64", "tf32": "float32"}
+_FLOATS |= {"e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"}
+FLOATS = _Types(_FLOATS)
 UNSIGNED: dict[int, np.dtype[Any]] = {1: np.dtype(bool), **{8 * n: np.dtype(f"u{n}") for n in (1, 2, 4, 8)}}
 """By width in bits. Registers hold these, whatever the type of the instruction that wrote them."""
 
-TYPES: dict[str, np.dtype[Any]] = {
-    "pred": UNSIGNED[1],
-    **{f"{kind}{bits}": UNSIGNED[bits] for kind in "bu" for bits in (8, 16, 32, 64)},
-    **{f"s{8 * n}": np.dtype(f"i{n}") for n in (1, 2, 4, 8)},
-    **FLOATS,
-    **{f"{name}x2": UNSIGNED[32] for name in ("f16", "bf16", "s16", "u16")},
-    **{f"{name}x2": UNSIGNED[16] for name in ("e4m3", "e5m2")},
-}
+TYPES = _Types(
+    {
+        "pred": "bool",
+        **{f"{kind}{bits}": f"uint{bits}" for kind in "bu" for bits in (8, 16, 32, 64)},
+        **{f"s{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+        **_FLOATS,
+        **{f"{name}x2": "uint32" for name in ("f16", "bf16", "s16", "u16")},
+        **{f"{name}x2": "uint16" for name in ("e4m3", "e5m2")},
+    }
+)
 
 JUNK = 0x7F
 """Each byte of whatever CUDA leaves undefined: huge or NaN in every type, and the same in every run."""

@@ -9,7 +9,7 @@ from kernel_mcp.cli import output
 from kernel_mcp.cli.locate import find_run
 from kernel_mcp.cli.options import json_option, results_option
 from kernel_mcp.evidence.documents import budget_fields
-from kernel_mcp.evidence.publisher import refresh
+from kernel_mcp.evidence.illustrations import refresh
 from kernel_mcp.session.books import Books
 from kernel_mcp.session.grants import add_budget, current_session, open_next_trial
 

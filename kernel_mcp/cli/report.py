@@ -13,7 +13,7 @@ from kernel_mcp.cli.locate import find_run
 from kernel_mcp.cli.options import json_option, results_option
 from kernel_mcp.evidence import records
 from kernel_mcp.evidence.documents import Dossier, timer_fields
-from kernel_mcp.evidence.publisher import refresh
+from kernel_mcp.evidence.illustrations import refresh
 from kernel_mcp.evidence.report import decision_of, terms_of
 from kernel_mcp.session.books import Books
 

@@ -46,7 +46,7 @@ def redrawn_case(draft: Draft) -> DraftCase | None:
     if not draft.other_values:
         return None
     case = _proposed(draft, "holdout", scored.scalars)
-    case.values, case.tolerances = scored.values | case.values, scored.tolerances
+    case.values, case.tolerances = scored.values | draft.other_values, scored.tolerances
     return case
 
 

@@ -72,6 +72,8 @@ class Settler:
         own = list(self._measured)
         for case in resized_cases(draft):
             self._try(case, own)
+        if any(case.is_proposed for case in draft.cases):
+            self._shuffle_rows()
         if not any(case.purpose == "holdout" for case in draft.cases) and (holdout := redrawn_case(draft)):
             self._try(holdout, own)
         for name in self._open:
@@ -131,6 +133,13 @@ class Settler:
                 f"The proposed case {sizes} was left out. {problem[:300]} If the kernel needs round sizes, say so "
                 "with an assumption such as 'n % 8 == 0', and cases that meet it will be proposed."
             )
+
+    def _shuffle_rows(self) -> None:
+        """The kernel has just been right on drawn values, so it will be on the author's rows in any order."""
+        for case in self._draft.cases:
+            for name, values in case.values.items():
+                if values.startswith("file(") and len(self._draft.buffers[name].shape) > 1:
+                    case.values[name] = f"{values.removesuffix(')')}, shuffle)"
 
     def _survey(self, task: Task, case: Case) -> Surveyed:
         referee = self._referee

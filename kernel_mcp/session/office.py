@@ -20,6 +20,7 @@ from kernel_mcp.evidence.documents import Document, timer_fields, timestamp
 from kernel_mcp.evidence.publisher import Publisher
 from kernel_mcp.evidence.records import SessionRow
 from kernel_mcp.identity import Identity
+from kernel_mcp.session.authoring import create_task
 from kernel_mcp.session.books import Books
 from kernel_mcp.session.fitting import fit
 from kernel_mcp.session.grants import current_session
@@ -67,10 +68,6 @@ class Office:
         return fit({"tasks": tasks, **self._caveat, "next": step})
 
     def create_task(self, who: Identity, **arguments: Any) -> Document:
-        from kernel_mcp.session.authoring import (
-            create_task,
-        )  # It brings NumPy, which a server otherwise lacks.
-
         self.referee.warm_up()
         referee = self.referee.serving(who.agent)
         return create_task(self.results, referee, self._workspace(), self.tasks(who), **arguments)

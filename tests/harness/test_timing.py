@@ -22,7 +22,7 @@ class ScriptedRunner:
     def __init__(self, clock):
         self.clock, self.batches = clock, []
 
-    def program(self, artifact, case, side):
+    def work(self, artifact, case, side):
         return Program(artifact, None)
 
     def run(self, case, trials):

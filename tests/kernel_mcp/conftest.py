@@ -12,7 +12,7 @@ from budgets.limits import DEFAULTS  # noqa: E402
 from kernel_mcp.server.app import App  # noqa: E402
 from kernel_mcp.session.office import Office  # noqa: E402
 from kernel_mcp.settings import Settings  # noqa: E402
-from tests.kernel_mcp.support import AFFINE, VISIBLE_ONLY, WRONG, calling, kernel, real_server  # noqa: E402
+from tests.kernel_mcp.support import AFFINE, MARKUP, VISIBLE_ONLY, WRONG, calling, kernel, real_server  # noqa: E402
 
 _agents = (f"agent {number}" for number in itertools.count())
 
@@ -93,7 +93,7 @@ def played(tmp_path_factory):
         caller.trials = {tool: caller.call(tool, candidate=name) for tool in ("validate", "time", "profile")}
         for number, source in enumerate(sources, 1):
             name = caller.call("compile", source=source)["candidate"]
-            notes = {"summary": f"[red]change {number}\x1b[2J", "hypothesis": f"idea {number}"}
+            notes = {"summary": f"[red]change {number}\x1b[2J{MARKUP}", "hypothesis": f"idea {number}"}
             caller.submissions.append(caller.call("submit", candidate=name, **notes))
             caller.summaries.append((caller.evidence("summary.json"), caller.evidence("history.json")))
         caller.eighth = caller.refused("submit", candidate="c0")

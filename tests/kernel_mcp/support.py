@@ -19,6 +19,7 @@ AFFINE = Path(__file__).parent / "affine"
 RIGHT = "y[i] = 3 * x[i] + 1;"
 WRONG = "y[i] = 3 * x[i] + (i != 5);"
 NULL_WRITE = "*(volatile int*)nullptr = 1;"
+MARKUP = """</p><script>document.title='run'</script><img src=x onerror="document.title='run'">{{ 7 * 7 }}"""
 UNSUPPORTED = "y[i] = clock();"
 VISIBLE_ONLY = f"if (i < 128) {RIGHT}"
 
@@ -86,7 +87,7 @@ class Caller:
 
     def soon(self, tool, progress=None, **arguments):
         """A future of the reply, which for a tool error is {"refused": text}."""
-        if self.session and tool not in ("list_tasks", "start_session"):
+        if self.session and tool not in ("list_tasks", "start_session", "create_task"):
             arguments = {"session": self.session} | arguments
         return self.portal.start_task_soon(self._call, tool, arguments, progress)
 
@@ -145,8 +146,11 @@ class Caller:
 
 
 @contextlib.contextmanager
-def calling(server, results):
-    with start_blocking_portal() as portal, portal.wrap_async_context_manager(Client(server)) as client:
+def calling(server, results, **options):
+    with (
+        start_blocking_portal() as portal,
+        portal.wrap_async_context_manager(Client(server, **options)) as client,
+    ):
         yield Caller(portal, client, results)
 
 

@@ -56,7 +56,7 @@ def test_a_plain_number_fills_a_buffer_of_one(tmp_path):
 @pytest.mark.parametrize(
     ("ctype", "expression", "message"),
     [
-        ("float", "x", 'returned ndarray. Return a dict, as in {"y": array}'),
+        ("float", "[x]", 'returned list. Return a dict, as in {"y": array}'),
         ("float", "{}", "did not return y"),
         ("float", "{'Y': x}", "returned 'Y', which is not an output. Did you mean 'y'?"),
         ("float", "{'y': x.T}", "returned y with shape [4, 3], not [3, 4]"),

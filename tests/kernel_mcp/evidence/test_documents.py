@@ -9,7 +9,7 @@ import kernel_mcp
 from tests.kernel_mcp.support import AFFINE, kernel
 
 FILES = {
-    *("history.json", "summary.json", "config.json", "device.json", "calls.jsonl"),
+    *("history.json", "summary.json", "config.json", "device.json", "calls.jsonl", "report.html"),
     *("best.cu", "best-case-0.json", "best-case-1.json", "heatmap.png", "heatmap.svg", "data", "profiles"),
     *(f"candidate-{iteration}.cu" for iteration in range(1, 8)),
 }

@@ -7,15 +7,15 @@ from pathlib import Path
 import pytest
 
 from kernel_mcp.server.app import INSTRUCTIONS
-from kernel_mcp.server.tools import TOOLS
+from kernel_mcp.server.tools import AUTHORING_TOOLS, TOOLS
 from tests.kernel_mcp.support import RIGHT, kernel, query
 
 SCHEMAS = Path(__file__).parent / "schemas"
 
 
-@pytest.mark.parametrize("name", TOOLS)
+@pytest.mark.parametrize("name", TOOLS | AUTHORING_TOOLS)
 def test_a_tool_is_listed_as_in_its_snapshot(serve, name):
-    (tool,) = (tool for tool in serve().ask("list_tools").tools if tool.name == name)
+    (tool,) = (tool for tool in serve(authoring=True).ask("list_tools").tools if tool.name == name)
     listed = tool.model_dump(mode="json", by_alias=True, exclude_none=True)
     if os.environ.get("UPDATE_SCHEMAS"):
         (SCHEMAS / f"{name}.json").write_text(json.dumps(listed, indent=2) + "\n")
@@ -23,12 +23,12 @@ def test_a_tool_is_listed_as_in_its_snapshot(serve, name):
 
 
 def test_no_tool_has_gone_since_its_snapshot():
-    assert {file.stem for file in SCHEMAS.glob("*.json")} == set(TOOLS)
+    assert {file.stem for file in SCHEMAS.glob("*.json")} == {*TOOLS, *AUTHORING_TOOLS}
 
 
 def test_schemas_are_flat_and_texts_short_enough_for_every_client():
     assert len(INSTRUCTIONS.encode()) < 2000
-    for tool in TOOLS.values():
+    for tool in (TOOLS | AUTHORING_TOOLS).values():
         schema = json.dumps(tool.describe().input_schema)
         assert not any(word in schema for word in ("$ref", "anyOf", "oneOf", "prefixItems", '"null"'))
         assert len(tool.description.encode()) < 2000

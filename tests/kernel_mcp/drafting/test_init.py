@@ -1,0 +1,199 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from harness.task import load_task
+from harness.task.draw import draw_inputs
+from harness.task.signature import parse_signature
+from kernel_mcp.drafting.cuda_files import as_candidate, find_signature
+from kernel_mcp.drafting.order import Code
+
+LAUNCH = ("--launch", "<<<ceil_div(n, 128), 128>>>")
+SCALE = """// Scales a vector.
+__global__ void scale(const float* x, float* y, int n, float by) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) y[i] = x[i] * by;
+}
+"""
+ROWS = """// @launch rows_sum<<<rows, 1>>>(x, y, rows, cols)
+__global__ void rows_sum(const float* x, float* y, int rows, int cols) {
+    float sum = 0;
+    for (int i = 0; i < cols; ++i) sum += x[blockIdx.x * cols + i];
+    y[blockIdx.x] = sum;
+}
+"""
+RNG = np.random.default_rng(0)
+
+
+def write(**files):
+    for name, text in files.items():
+        Path(name.replace("_", ".")).write_text(text)
+
+
+def purposes(made):
+    return [case["purpose"] for case in made["cases"]]
+
+
+def test_a_kernel_and_a_size_are_enough_for_a_task_with_ragged_and_hidden_cases(init):
+    write(scale_cu=SCALE)
+    said, made = init("scale.cu", *LAUNCH, "--case", "n=512,by=1.5")
+    assert made["description"] == "Scales a vector."
+    assert purposes(made) == ["performance", "correctness", "holdout"]
+    ragged, hidden = (case["scalars"] for case in made["cases"][1:])
+    assert ragged["n"] % 2 == hidden["n"] % 2 == 1
+    assert hidden["by"] != 1.5
+    assert f"n={hidden['n']}" not in said
+    assert made["buffers"]["y"] == {"shape": ["n"], "direction": "output", "atol": 2e-5, "rtol": 1e-5}
+    assert "the kernel is its own" in said
+
+
+def test_data_gives_the_sizes_and_a_numpy_reference_the_tolerance(init):
+    x = RNG.normal(size=(12, 300)).astype(np.float32) * 50
+    np.savez("batch.npz", x=x, unrelated=np.zeros(9))
+    write(
+        rows_cu=ROWS,
+        ref_py="from helper import wide\ndef total(x):\n    return wide(x).sum(axis=1)\n",
+        helper_py="def wide(x):\n    return x.astype('float64')\n",
+    )
+    said, made = init(
+        "rows.cu",
+        "--data",
+        "batch.npz",
+        "--reference",
+        "ref.py",
+        "--shape",
+        "x=rows,cols",
+        "--shape",
+        "y=rows",
+    )
+    assert made["cases"][0]["scalars"] == {"rows": 12, "cols": 300}
+    assert "largest error is 0.00" in said
+    assert 1e-3 < made["buffers"]["y"]["atol"] < 0.05
+    assert made["cases"][2]["scalars"]["cols"] == 300  # The real rows, in a case small enough to sanitize.
+    task = load_task(Path("made"))
+    drawn = draw_inputs(task, task.cases[0], RNG)["x"]
+    assert not np.array_equal(drawn, x)
+    assert sorted(map(tuple, drawn)) == sorted(map(tuple, x))
+
+
+def test_saved_outputs_are_a_reference_and_a_second_set_is_the_holdout(init, office):
+    write(scale_cu=SCALE)
+    for name in ("first", "second"):
+        x = RNG.normal(size=200).astype(np.float32)
+        np.savez(f"{name}.npz", x=x, y=x.astype(np.float64) * 3, by=np.float32(3))
+    _, made = init("scale.cu", *LAUNCH, "--data", "first.npz", "--holdout-data", "second.npz")
+    assert "reference" not in made
+    assert purposes(made) == ["performance", "holdout"]
+    referee, task = office.referee, load_task(Path("made"))
+    lock, source = referee.lock(task.folder), task.initial_source
+    assert (
+        referee.evaluate(
+            lock, referee.compile(task, source.replace("* by", "* 3.01f")).artifact, "validate"
+        ).status
+        == "wrong_result"
+    )
+    table = f"__device__ float kept[] = {{{','.join(map(str, np.load('first.npz')['y']))}}};\n"
+    learnt = referee.compile(task, table + source.replace("x[i] * by", "kept[i]")).artifact
+    assert referee.evaluate(lock, learnt, "submit").status == "ok"
+    with referee.auditing(lock, "saved") as audit:
+        assert audit(learnt).checks[0].result == "failed"
+
+
+def test_a_kernel_for_round_sizes_gets_ragged_cases_only_under_its_assumption(init):
+    write(scale_cu=SCALE.replace("i < n", "i < n / 4 * 4"))
+    said, made = init("scale.cu", *LAUNCH, "--case", "n=256,by=2")
+    assert "was left out" in said
+    assert [case["scalars"]["n"] for case in made["cases"]] == [256, 256]
+    assert "@zero" not in Path("made/initial.cu").read_text()
+    _, made = init("scale.cu", *LAUNCH, "--case", "n=256,by=2", "--assume", "n % 4 == 0", out="round")
+    assert len({case["scalars"]["n"] for case in made["cases"]}) == 3
+
+
+def test_a_kernel_that_differs_from_its_reference_fails_and_leaves_nothing(init):
+    write(scale_cu=SCALE, ref_py="def reference(x, by):\n    return x * by + 0.25\n")
+    said = init("scale.cu", *LAUNCH, "--case", "n=64,by=2", "--reference", "ref.py", exit_code=1)
+    assert "by more than rounding: y[0] is" in said
+
+
+def test_host_code_is_left_out_and_headers_come_along_from_a_file_as_windows_saves_it(init):
+    folder = Path("mes noyaux é")
+    (folder / "lib").mkdir(parents=True)
+    Path("other").mkdir()
+    (folder / "lib/one.cuh").write_text('#include "two.cuh"\n')
+    (folder / "lib/two.cuh").write_text("#define TWO 2\n")
+    Path("other/three.h").write_text("#define THREE 3\n")
+    Path("other/secret.py").write_text("")
+    text = '#include <torch/extension.h>\n#include "lib/one.cuh"\n#include <three.h>\n' + SCALE.replace(
+        "* by", "* by * TWO * THREE"
+    )
+    text += 'namespace app {\nvoid run(float* y) { puts("}"); scale<<<1, 1>>>(y, y, 1, 1); }\n}\n'
+    text += "int main() { return 0; }\n"
+    (folder / "scale.cu").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    said, made = init(
+        folder / "scale.cu",
+        "--launch",
+        "ceil_div(n, 64), 64",
+        "--case",
+        "n=64, by=2",
+        "--include",
+        "other",
+        out="ma tâche",
+    )
+    assert "as host code: run, main" in said
+    assert made["include_dirs"] == ["include", "include-1"]
+    assert not list(Path("ma tâche").rglob("secret.py"))
+
+
+def test_a_launch_for_one_of_several_kernels_is_taken_whole():
+    code = Code("two.cu", SCALE + SCALE.replace("void scale", "void other"))
+    signature = parse_signature(find_signature(Code("one.cu", SCALE)))
+    source = as_candidate(code, signature, ["other<<<1, 2>>>(x, y, n, 1);", "<<<3, 4>>>"], [])
+    assert source.endswith(
+        "// @launch other<<<1, 2>>>(x, y, n, 1)\n// @launch scale<<<3, 4>>>(x, y, n, by)\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["scale.cu", "--case", "n=9,by=1"], "has no `// @launch` line"),
+        (["scale.cu", *LAUNCH], "No value is known for n, by"),
+        (["scale.cu", *LAUNCH, "--case", "N=9"], "Did you mean 'n'?"),
+        (["scale.cu", *LAUNCH, "--case", "n=lots"], "n cannot be 'lots'"),
+        (["scale.cu", *LAUNCH, "--case", "n=0,by=1"], "A size is a whole number, 1 or more"),
+        (["scale.cu", *LAUNCH, "--data", "x=weights.pt"], ".pt files are not read"),
+        (["scale.cu", *LAUNCH, "--data", "x=objects.npy"], "not plain numbers"),
+        (["scale.cu", *LAUNCH, "--data", "x=absent.npy"], "There is no data file"),
+        (["scale.cu", *LAUNCH, "--data", "square.npy"], "as in x=square.npy"),
+        (["scale.cu", *LAUNCH, "--data", "x=odd.bin"], "no whole number of float32"),
+        (
+            ["scale.cu", *LAUNCH, "--data", "x=wide.npy", "--case", "by=1"],
+            "holds float64 elements, but x is float32",
+        ),
+        (["rows.cu", "--data", "x=square.npy", "--case", "rows=4,cols=4"], "could be rows or cols"),
+        (["rows.cu", "--case", "rows=4,cols=4"], "The size of x is not known"),
+        (["rows.cu", "--reference", "two.py"], "one named reference"),
+        (["two.cu"], "has several kernels"),
+        (["--reference", "two.py"], "no kernel to start from"),
+        (["rows.cu", "--shrink", "2"], "are for --kernelbench"),
+    ],
+)
+def test_bad_input_names_its_cause_and_writes_nothing(init, words, cause):
+    write(
+        scale_cu=SCALE,
+        rows_cu=ROWS,
+        two_cu=SCALE + ROWS,
+        weights_pt="",
+        odd_bin="12345",
+        two_py="def a(): ...\ndef b(): ...",
+    )
+    np.save("objects.npy", np.array([{}]))
+    np.save("square.npy", np.ones((4, 4), np.float32))
+    np.save("wide.npy", np.ones(4))
+    assert cause in init(*words, exit_code=2)
+
+
+def test_a_folder_with_anything_in_it_is_never_written_over(init):
+    write(rows_cu=ROWS)
+    assert "exists already" in init("rows.cu", exit_code=2, out=".")
