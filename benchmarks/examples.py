@@ -5,6 +5,7 @@ Compute, and prints the replies.
 """
 
 import argparse
+import contextlib
 import json
 import re
 import tempfile
@@ -82,47 +83,54 @@ async def sweep(agent: Agent, name: str, values: list[str], ids: Reply) -> None:
 
 def lock_together(names: list[str], device: str, results: Path) -> None:
     """Locking is mostly NumPy's work, so it is done side by side, before anything is measured."""
-    referee, started = Referee(device, Results(results).store), time.perf_counter()
-    try:
-        with ThreadPoolExecutor(6) as threads:
-            list(threads.map(referee.lock, (EXAMPLES / name for name in names)))
-    finally:
-        referee.close()
+    started = time.perf_counter()
+
+    def lock(name: str) -> None:
+        with contextlib.closing(Referee(device, Results(results).store, spare=False)) as referee:
+            referee.lock(EXAMPLES / name)
+
+    with ThreadPoolExecutor(6) as threads:
+        list(threads.map(lock, names))
     print(f"Locked in {time.perf_counter() - started:.0f} s.", flush=True)
 
 
-async def main(options: argparse.Namespace, results: Path) -> None:
-    rows = []
-    lock_together(options.names, options.device, results)
-    for name in options.names:
-        for attempt in shown_attempts(EXAMPLES / name):
-            label = f"{name}/{Path(attempt['file']).stem}"
-            if not re.search(options.only, label):
-                continue
-            flags: list[str | Path] = [
-                "--results",
-                results,
-                "--device",
-                options.device,
-                "--agent",
-                attempt["file"],
-            ]
-            flags += ["--artifacts", options.artifacts] if options.artifacts else []
-            async with connect(name, *flags, environment={} if options.tune else WITHOUT_NSIGHT) as agent:
-                try:
-                    session = (await agent.call("start_session"))["session"]
-                    compiled = await settled(agent, "compile", session=session, source=attempt["source"])
-                    ids = {"session": session, "candidate": compiled["candidate"]}
-                    if options.tune:
-                        await sweep(agent, label, attempt.get("tune", []), ids)
-                    else:
-                        rows += await judge(agent, label, results, ids)
-                except HarnessError as error:  # The other examples still have figures to give.
-                    print(f"{label} FAILED: {error}", flush=True)
-                    rows.append([label, "failed", *[""] * 5])
-    if rows:
-        print()
-        print_table(HEADINGS, rows)
+async def run_attempt(
+    options: argparse.Namespace, results: Path, name: str, attempt: Reply
+) -> list[list[str]]:
+    label = label_of(name, attempt)
+    flags: list[str | Path] = ["--results", results, "--device", options.device, "--agent", attempt["file"]]
+    flags += ["--artifacts", options.artifacts] if options.artifacts else []
+    async with connect(name, *flags, environment={} if options.tune else WITHOUT_NSIGHT) as agent:
+        try:
+            session = (await agent.call("start_session"))["session"]
+            compiled = await settled(agent, "compile", session=session, source=attempt["source"])
+            ids = {"session": session, "candidate": compiled["candidate"]}
+            if not options.tune:
+                return await judge(agent, label, results, ids)
+            await sweep(agent, label, attempt.get("tune", []), ids)
+            return []
+        except HarnessError as error:  # The other examples still have figures to give.
+            print(f"{label} FAILED: {error}", flush=True)
+            return [[label, "failed", *[""] * 5]]
+
+
+def label_of(name: str, attempt: Reply) -> str:
+    return f"{name}/{Path(attempt['file']).stem}"
+
+
+def main(options: argparse.Namespace, results: Path) -> None:
+    chosen = [
+        (name, attempt)
+        for name in options.names
+        for attempt in shown_attempts(EXAMPLES / name)
+        if re.search(options.only, label_of(name, attempt))
+    ]
+    lock_together(list(dict(chosen)), options.device, results)
+    with ThreadPoolExecutor(options.parallel) as threads:
+        tables = threads.map(lambda pair: anyio.run(run_attempt, options, results, *pair), chosen)
+        if rows := [row for table in tables for row in table]:
+            print()
+            print_table(HEADINGS, rows)
 
 
 if __name__ == "__main__":
@@ -131,5 +139,8 @@ if __name__ == "__main__":
     parser.add_argument("--only", default="", help="a regular expression over example/attempt")
     parser.add_argument("--artifacts", type=Path, help="what `kernel-mcp precompile` built for this host")
     parser.add_argument("--tune", action="store_true")
+    parser.add_argument("--parallel", type=int, default=1, help="they take turns on the GPU")
+    parser.add_argument("--results", type=Path, help="keep the evidence here")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        anyio.run(main, parser.parse_args(), Path(folder))
+        main(options, options.results or Path(folder))

@@ -38,11 +38,11 @@ class Trials:
         wait = f"for (long long start = clock64(); clock64() - start < {cycles};) {{}}"
         return self.build(re.sub(r"__global__[^{;]*\{", lambda head: head[0] + wait, source))
 
-    def three_percent_apart(self, source: str) -> tuple[Artifact, Artifact]:
-        """The same kernel twice, each beginning with a wait, and one wait tuned to cost 3% more."""
+    def apart(self, source: str, gain: float) -> tuple[Artifact, Artifact]:
+        """The same kernel twice, each beginning with a wait, and one wait tuned to cost that much more."""
         fast, extra = self.slowed(source, 100), 400.0
         for _ in range(4):
-            extra *= (GAIN - 1) / max(
+            extra *= (gain - 1) / max(
                 mean(self.run(self.slowed(source, 100 + round(extra)), fast, 5)) - 1, 0.003
             )
         return self.slowed(source, 100 + round(extra)), fast
@@ -70,7 +70,7 @@ def main() -> None:
         itself = trials.build(f"{start}// The same.\n")
         note("the baseline against itself", trials.run(question.control, itself, count), count)
         for name, source in (("the baseline", start), ("attempt 7", best)):
-            pair = trials.three_percent_apart(source)
+            pair = trials.apart(source, GAIN)
             note(f"{name} against a copy 3% slower", trials.run(*pair, count // 2), count // 2)
         note(
             "attempt 7, in fresh processes",

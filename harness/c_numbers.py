@@ -45,7 +45,7 @@ _PLAIN: dict[str, Callable[[Any, Any], Any]] = {
     "min": min,
     "max": max,
 }
-_INTEGER_ONLY = frozenset({"%", "&", "|", "^", "<<", ">>", "ceil_div"})
+INTEGER_ONLY = frozenset({"%", "&", "|", "^", "<<", ">>", "ceil_div"})
 
 _INTEGER = re.compile(r"(0x[0-9a-f]+|0b[01]+|0[0-7]*|[1-9][0-9]*)(u?(?:ll?)?|ll?u)")
 _FLOAT = re.compile(r"((?:[0-9]+\.[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?|[0-9]+e[-+]?[0-9]+)(f?)")
@@ -126,7 +126,7 @@ def unary(symbol: str, number: Number) -> Number:
 def binary(symbol: str, left: Number, right: Number) -> Number:
     result_type = common_type(left.type, right.type)
     is_float = result_type.startswith("float")
-    if is_float and symbol in _INTEGER_ONLY:
+    if is_float and symbol in INTEGER_ONLY:
         raise ExpressionError(f"`{symbol}` needs integers; cast with (int)")
     if symbol in ("<<", ">>"):
         return _shift(symbol, left, int(right.value))

@@ -21,7 +21,8 @@ def numpy_type(name: str) -> np.dtype[Any]:
         return np.dtype(name)
     import ml_dtypes  # It takes a second to load, which is more than all the rest of a worker's start.
 
-    return np.dtype(getattr(ml_dtypes, name))
+    found: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
+    return found
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,7 @@ class ElementType:
 
     @property
     def numpy(self) -> np.dtype[Any]:
-        found: np.dtype[Any] = numpy_type(self.name)
-        return found
+        return numpy_type(self.name)
 
     @cached_property
     def poison_word(self) -> int:

@@ -5,7 +5,7 @@ import re
 
 from connection import connect
 
-FACTORS = (0.25, 0.5, 2, 4)
+FACTORS = (0.25, 0.5, 2, 4, 8)
 
 
 async def main() -> None:

@@ -33,7 +33,7 @@ class ActorPool:
         self._is_ready = self._closed = False
         self._model: Model | None = None
         self._mirrored: set[str] = set()
-        self.bytes_sent = 0
+        self.bytes_sent = self.jobs_running = 0
 
     def warm_up(self) -> Any:
         with self._starting:
@@ -85,6 +85,7 @@ class ActorPool:
         with self._state:
             gone = [name for name in self._mirrored if not (store / name).exists()]
             self._mirrored.difference_update(gone)
+            self.jobs_running += 1
         try:
             answer: Answer = self._ask(actor, "run", parcel, reply_type, fresh, gone)
             while answer.lacking:
@@ -98,6 +99,7 @@ class ActorPool:
         finally:
             with self._state:
                 self._mirrored.update(parcel.roots)
+                self.jobs_running -= 1
         return reply_type.model_validate_json(answer.reply)
 
     def _upload(self, actor: Any, file: Path, digest: str) -> None:

@@ -167,7 +167,8 @@ def _shape(
     draft: Draft, name: str, scalars: Scalars, array: DataArray | None, known: Mapping[str, list[str]]
 ) -> list[str]:
     sizes = {each: int(scalars[each]) for each in size_scalars(draft.signature)}
-    how = f"Give its shape, as in --shape {name}={','.join(list(sizes)[:2]) or 1024}."
+    rank = len(array.shape) if array else 2
+    how = f"Give its shape, as in --shape {name}={','.join(list(sizes)[-rank:]) or 1024}."
     if array is None:
         like = next((each for each in draft.signature.pointers if each in known), None)
         if like and not draft.signature.pointers[name].is_const:

@@ -78,6 +78,12 @@ class Dialect(ABC):
         return self._binary(node.text, first, rest[0])
 
     def _binary(self, symbol: str, left: Typed, right: Typed) -> Typed:
+        if (
+            symbol in c_numbers.INTEGER_ONLY
+        ):  # The referee lets a float stand here in a branch that is never taken.
+            left, right = (
+                (self._cast(c, "int64"), "int64") if "float" in t else (c, t) for c, t in (left, right)
+            )
         if symbol in ("&&", "||"):
             return self._logic(symbol, left[0], right[0]), "int32"
         if symbol in ("<<", ">>"):

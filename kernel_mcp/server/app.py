@@ -16,7 +16,7 @@ from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 
-from harness.errors import HarnessError, MachineError
+from harness.errors import HarnessError, MachineError, TaskError
 from kernel_mcp import __version__
 from kernel_mcp.errors import Refusal
 from kernel_mcp.footprint import without_blas_threads
@@ -114,7 +114,7 @@ class App:
             reply = await self._answer(context, self._tools[call.name], self._tools[call.name].read(given))
             is_error, is_ours = False, reply.get("status") == "unstable"
         except HarnessError as error:
-            is_ours = isinstance(error, MachineError)
+            is_ours = isinstance(error, MachineError | TaskError)
             reply = {"error": str(error).encode(errors="replace")[:_LONGEST_ERROR].decode(errors="ignore")}
         except Exception:
             _log.exception("%s failed", call.name)

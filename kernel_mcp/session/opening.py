@@ -13,7 +13,6 @@ from harness.errors import HoldoutError, TaskError
 from harness.lock import Lock
 from harness.referee import Referee, locked_task
 from harness.task import load_task
-from kernel_mcp.errors import Refusal
 from kernel_mcp.evidence import records
 from kernel_mcp.evidence.authorship import reference_fields
 from kernel_mcp.evidence.database import Results
@@ -39,7 +38,7 @@ def lock_for_agent(results: Results, referee: Referee, folder: Path) -> Lock:
             raise
         # The message may quote a holdout, so it goes to the operator's log alone.
         _log.error("%s", error)
-        raise Refusal(
+        raise TaskError(
             f"The task {folder.name} cannot be used. `kernel-mcp check {folder}` tells the operator why."
         ) from None
 

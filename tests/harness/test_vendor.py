@@ -79,3 +79,22 @@ def test_a_wrong_or_broken_vendor_call_has_no_time_and_stops_nothing(locked, bod
     assert (bench.lock.vendor.status, bench.lock.vendor.case_ms) == ("failed", {})
     assert reason in bench.lock.vendor.reason
     assert bench.run(GOOD, "submit").measurement.leads
+
+
+@pytest.mark.gpu
+def test_what_the_library_freed_no_longer_holds_the_answer(locked):
+    body = (
+        "\n    stale = torch.empty_like(x)  # The block that held the last call's result."
+        "\n    assert not (stale == 2 * x + 1).all()"
+        "\n    return {'y': torch.add(2 * x, 1, out=stale)}"
+    )
+    assert locked("torch", body).lock.vendor.status == "measured"
+
+
+@pytest.mark.gpu
+def test_a_reference_that_computes_on_the_gpu_does_not_confuse_the_timer(tmp_path):
+    pytest.importorskip("torch")
+    reference = "def reference(x):\n    return 2 * x.cuda() + 1\n"
+    with Referee.temporary("cuda:0") as referee:
+        lock = referee.lock(write_task(tmp_path, reference=reference, settings='reference_takes = "torch"'))
+    assert lock.baseline_ms < 0.1

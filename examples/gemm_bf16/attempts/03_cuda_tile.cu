@@ -12,8 +12,8 @@ using namespace ct::literals;
 
 #define ROWS 128
 #define COLS 256
-#define DEPTH 64
-#define GROUP 8
+#define DEPTH 128
+#define GROUP 16
 // Four warps, the default, have too few registers for 128x256 sums.
 #define WARPS 8
 

@@ -90,7 +90,7 @@ class Call {
         places_.push_back({name, const_cast<void*>(data), bytes, is_written, false});
     }
 
-    void workspace(const char* name, long long bytes) {
+    [[maybe_unused]] void workspace(const char* name, long long bytes) {
         require(bytes >= 0);
         places_.push_back({name, nullptr, size_t(max(bytes, 1LL)), true, true});
     }
@@ -117,13 +117,14 @@ class Call {
         return argument;
     }
 
-    Argument tensor_map(const char* name, int type, long long offset, Sizes dims, Sizes strides, Sizes box,
-                        Sizes element_strides, long long swizzle, long long l2_promotion, bool fills_with_nan) {
+    [[maybe_unused]] Argument tensor_map(const char* name, int type, long long offset, Sizes dims, Sizes strides,
+                                         Sizes box, Sizes element_strides, long long swizzle,
+                                         long long l2_promotion, bool fills_with_nan) {
         const Sizes map{type, offset, min(swizzle / 32, 3LL), min(l2_promotion / 64, 3LL), fills_with_nan};
         return {std::array<char, 8>{}, memory(name).place, map, dims, strides, box, element_strides};
     }
 
-    void zero(const char* name) { steps_.push_back({-1, {}, {}, {}, 0, false, {memory(name)}}); }
+    [[maybe_unused]] void zero(const char* name) { steps_.push_back({-1, {}, {}, {}, 0, false, {memory(name)}}); }
 
     void launch(int kernel, Sizes grid, Sizes block, Sizes cluster, long long shared_bytes, bool is_cooperative,
                 std::vector<Argument> arguments) {

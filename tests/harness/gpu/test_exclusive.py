@@ -36,3 +36,21 @@ def test_a_second_server_waits_for_the_same_gpu_until_the_first_is_killed(tmp_pa
         finally:
             holder.kill()
     assert has_it.wait(30)
+
+
+def test_a_holder_that_lets_go_cannot_take_the_lock_back_before_one_that_waits(tmp_path):
+    order, is_waiting = [], threading.Event()
+    greedy = GpuLock("GPU-1", lambda seconds: None, tmp_path)
+
+    def wait():
+        with GpuLock("GPU-1", lambda seconds: math.isinf(seconds) and is_waiting.set(), tmp_path).held():
+            order.append("waiter")
+
+    for _ in range(20):
+        is_waiting.clear()
+        with greedy.held():
+            threading.Thread(target=wait).start()
+            assert is_waiting.wait(30)
+        with greedy.held():
+            order.append("greedy")
+    assert order == ["waiter", "greedy"] * 20

@@ -146,7 +146,8 @@ def test_the_launcher_queues_the_same_plan_and_refuses_the_same_faults(exported)
         (1 << 32, 0, 8, 1),
     ]
     lines = (
-        f"if (launch_k((__nv_bfloat16*){x}ull, {rows}, {cols}, (float*)(1ull << 33), 0.3f, (cudaStream_t)7) != {error}) return 1;"
+        f"if (launch_k((__nv_bfloat16*){x}ull, {rows}, {cols}, (float*)(1ull << 33), 0.3f, (cudaStream_t)7)"
+        f" != {error}) return 1;"
         for x, rows, cols, error in calls
     )
     (exported.folder / "main.cpp").write_text(f'#include "k_launcher.h"\nint main() {{ {"".join(lines)} }}')
@@ -166,7 +167,15 @@ def test_the_launcher_queues_the_same_plan_and_refuses_the_same_faults(exported)
 
 @needs_compilers
 def test_nvcc_builds_the_launcher_from_the_kernels_source_too(exported):
-    build(exported.folder, NVCC, "-c", "-DKERNEL_FROM_SOURCE", "-arch=sm_90a", "k_launcher.cu")
+    build(
+        exported.folder,
+        NVCC,
+        "-c",
+        "-Werror=all-warnings",
+        "-DKERNEL_FROM_SOURCE",
+        "-arch=sm_90a",
+        "k_launcher.cu",
+    )
     assert (exported.folder / "k_launcher.o").stat().st_size
 
 

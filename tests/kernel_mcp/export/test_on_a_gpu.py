@@ -74,7 +74,9 @@ for run in (launch, *(lambda *abc, f=f: f(*pointers(*abc), 384, 512, 256) for f 
     torch.testing.assert_close(c.double(), a.double() @ b.double().T, rtol=0.01, atol=0.01)
 """
 CALL = """#include "k_launcher.h"
-extern "C" int call(__nv_bfloat16* a, __nv_bfloat16* b, __nv_bfloat16* c, int m, int n, int k) { return launch_k(a, b, c, m, n, k); }
+extern "C" int call(__nv_bfloat16* a, __nv_bfloat16* b, __nv_bfloat16* c, int m, int n, int k) {
+    return launch_k(a, b, c, m, n, k);
+}
 """
 
 

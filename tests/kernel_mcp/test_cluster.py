@@ -1,0 +1,69 @@
+"""Sessions on a real Ray cluster, which this starts on loopback."""
+
+import os
+import subprocess
+import sys
+import tempfile
+
+import pytest
+
+from harness.workers.process import python_environment
+from kernel_mcp.server.app import App
+from kernel_mcp.session.office import Office
+from kernel_mcp.settings import Settings
+from tests.kernel_mcp.support import AFFINE, RIGHT, WRONG, calling, counting, until
+
+
+@pytest.fixture
+def address(monkeypatch, tmp_path):
+    ray = pytest.importorskip("ray")
+    for name, value in {"RAY_USAGE_STATS_ENABLED": "0", "XDG_CACHE_HOME": str(tmp_path / "cache")}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("PYTHONPATH", python_environment().get("PYTHONPATH", ""))
+    with tempfile.TemporaryDirectory(prefix="ray") as scratch:  # Short, as sockets go in it.
+        options = {"num_cpus": 0, "object_store_memory": 80 << 20, "include_dashboard": False}
+        context = ray.init(
+            "local", _node_ip_address="127.0.0.1", _temp_dir=scratch, log_to_driver=False, **options
+        )
+        yield context.address_info["address"]
+        ray.shutdown()
+
+
+def test_a_session_survives_its_actors_being_killed_mid_job_and_is_charged_once(address, tmp_path, caplog):
+    import ray
+
+    settings = Settings(tmp_path / "results", {"affine": AFFINE}, "sim,sim", ray=address)
+    with Office(settings) as office, calling(App(settings, office).server, settings.results) as agent:
+        agent.start()
+        pools = office.referee.devices.fleet.pools
+        assert agent.submit(8, WRONG)["status"] == "wrong_result"
+        sent = sum(pool.bytes_sent for pool in pools)
+        assert agent.submit(16)["is_best"]
+        assert sum(pool.bytes_sent for pool in pools) == sent > 0  # The node has the task already.
+
+        slow = agent.soon("submit", candidate=agent.compile(32, f"{counting(600)} {RIGHT}"))
+        until(lambda: any(pool.jobs_running for pool in pools))
+        for pool in pools:
+            ray.kill(pool.actor)
+        assert slow.result()["status"] == "ok"
+        assert "Its job is run again" in caplog.text
+        assert sum(pool.bytes_sent for pool in pools) == sent
+
+        assert agent.call("profile", candidate="c2")["status"] == "ok"
+        assert agent.call("finish")["audit"]["status"] == "passed"
+        summary = agent.evidence("summary.json")
+    assert (summary["attempt_count"], summary["budget"]["submissions"]["used"]) == (3, 3)
+    assert summary["cost"]["server_faults"] == 0
+    assert not list((tmp_path / "cache").rglob("*.bin"))
+
+
+def test_without_the_flag_nothing_imports_ray(tmp_path):
+    script = (
+        "import sys, kernel_mcp.cli.serve, kernel_mcp.cli.arena, harness.referee as r\n"
+        "with r.Referee.temporary('sim') as referee: referee.device\n"
+        "assert 'harness.workers.devices' in sys.modules\n"
+    )
+    (tmp_path / "ray.py").write_text("import os; os._exit(3)")
+    environment = python_environment()
+    environment["PYTHONPATH"] = os.pathsep.join([str(tmp_path), environment.get("PYTHONPATH", "")])
+    assert subprocess.run([sys.executable, "-c", script], env=environment).returncode == 0
