@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import random
 import re
 import sqlite3
 import statistics
@@ -90,7 +91,7 @@ class Crowd:
             while not is_over.is_set():
                 with timed(self.status_s):
                     await call("status")
-                await asyncio.sleep(POLL_S)
+                await asyncio.sleep(POLL_S * random.uniform(0.5, 1.5))
 
         is_over = asyncio.Event()
         polling = asyncio.create_task(poll())
@@ -133,9 +134,8 @@ async def crowd(results: Path, device: str, clients: int, sessions: int) -> None
         f"{len(everyone.faults)} of {everyone.replies} replies were wrong or crossed tokens.",
         *everyone.faults[:3],
     )
-    print(
-        f"status: median {1e3 * cuts[49]:.0f} ms, 95th percentile {1e3 * cuts[94]:.0f} ms, 99th {1e3 * cuts[98]:.0f} ms, of {len(everyone.status_s)}."
-    )
+    median, high, highest = (f"{1e3 * cuts[place]:.0f} ms" for place in (49, 94, 98))
+    print(f"status: median {median}, 95th percentile {high}, 99th {highest}, of {len(everyone.status_s)}.")
     print((results / "server.log").read_text()[:2000])
 
 
@@ -156,10 +156,10 @@ def many_sessions(results: Path, count: int) -> None:
         db.executemany("insert into copies values (?, ?)", [(n, f"run-{1000 + n}") for n in range(count)])
         kept = "state, started_at, ended_at, termination, stop_reason, failed_audits, lock, config"
         db.executescript(
-            f"insert into sessions select c.id, 1000 + n, 'copy-' || (n % 5), 'task-' || (n / 5 % 20), 1 + n / 100, {kept}"
-            " from copies c, sessions s where s.number = 1;"
-            "insert into submissions select c.id, iteration, candidate, summary, hypothesis, submitted_at, outcome, audit"
-            " from copies c, submissions where session = 'run-001';"
+            f"insert into sessions select c.id, 1000 + n, 'copy-' || (n % 5), 'task-' || (n / 5 % 20), 1 + n / 100,"
+            f" {kept} from copies c, sessions s where s.number = 1;"
+            "insert into submissions select c.id, iteration, candidate, summary, hypothesis, submitted_at, outcome,"
+            " audit from copies c, submissions where session = 'run-001';"
             "insert into charges select c.id || h.id, c.id, name, amount, state, note"
             " from copies c, charges h where account = 'run-001';"
             "delete from sessions where number = 1;"

@@ -28,6 +28,8 @@ Reply = TypeVar("Reply", bound=Frozen)
 Reply_co = TypeVar("Reply_co", bound=Frozen, covariant=True)
 
 _FIRST_SIGN_S = 120.0
+_NICENESS = 8
+"""So that the server answers while every core is at work. No time that ranks is taken on the host."""
 PULSE_INTERVAL_S = 1.0
 
 
@@ -53,7 +55,7 @@ class Worker:
                 stdout=2,  # The server's own stdout carries JSON-RPC and nothing else.
                 pass_fds=(theirs.fileno(), lifeline),
                 env=python_environment(),
-                start_new_session=True,
+                process_group=0,  # Not a session: Linux would give that as much CPU as the whole server.
             )
         except OSError as error:
             ours.close()
@@ -65,6 +67,8 @@ class Worker:
         self._connection = Connection(ours.detach())
         self._stopping = threading.Lock()
         self._stopped = False
+        with contextlib.suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, self._process.pid, os.nice(0) + _NICENESS)
         with contextlib.suppress(OSError):  # A worker that died this early is reported by `call`.
             self._connection.send_bytes(pickle.dumps(setup))
 

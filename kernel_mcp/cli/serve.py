@@ -128,6 +128,7 @@ async def _serve_http(settings: Settings, listener: Listener) -> None:
                 f"No one has a token yet. Run `kernel-mcp token create AGENT --results {settings.results}`."
             )
         interrupted = interruption()
+        gc.freeze()
         async with serving(office, listener, listening):
             click.echo("\n".join(lines), err=True)
             await interrupted.wait()

@@ -60,6 +60,7 @@ _UNEXPECTED = "The server failed unexpectedly; its log has the details. Call sta
 class App:
     def __init__(self, settings: Settings, office: Office | None = None, who: Identity | None = None) -> None:
         self._settings, self._who = settings, who or Identity(settings.agent)
+        self._is_shared = who is not None
         self._tools = TOOLS | (AUTHORING_TOOLS if settings.authoring else {})
         self._jobs: Jobs[Reply] = Jobs(settings.pending_after_s)
         self._office = office
@@ -70,6 +71,10 @@ class App:
             version=__version__,
             instructions=INSTRUCTIONS,
             on_list_tools=self._list_tools,
+            # Without this, every call over HTTP would list all the tools to find its own.
+            get_tool_input_schema=lambda name: (
+                self._tools[name].input_schema if name in self._tools else None
+            ),
             on_call_tool=self._call_tool,
             on_list_resources=self._list_resources,
             on_list_resource_templates=self._list_templates,
@@ -121,7 +126,9 @@ class App:
             reply, is_ours = {"error": _UNEXPECTED}, True
         finally:
             self.last_call_was_our_fault = is_ours
-            await asyncio.shield(in_background(lambda: self._record(call.name, given, reply, started)))
+            recording = in_background(lambda: self._record(call.name, given, reply, started))
+            if not (self._is_shared and call.name == "status"):  # It must not queue behind others' writes.
+                await asyncio.shield(recording)
         if is_error:
             return types.CallToolResult(content=[types.TextContent(text=reply["error"])], is_error=True)
         # Some clients show the model the text and others the structure, so both hold everything.

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import math
 import socket
+import sys
 import time
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, field
@@ -133,6 +134,8 @@ class _Server(uvicorn.Server):
 
 @contextlib.asynccontextmanager
 async def serving(office: Office, listener: Listener, listening: socket.socket) -> AsyncIterator[Gateway]:
+    # Each SQLite step gives the interpreter up, and by default would wait 5 ms to get it back.
+    sys.setswitchinterval(0.0005)
     gateway = Gateway(office, listener)
     config = uvicorn.Config(
         gateway,
@@ -141,6 +144,7 @@ async def serving(office: Office, listener: Listener, listening: socket.socket) 
         log_config=None,
         access_log=False,
         server_header=False,
+        proxy_headers=False,
         timeout_keep_alive=75,  # Longer than clients keep theirs, so that none sends on one that is being closed.
         timeout_graceful_shutdown=1,
     )

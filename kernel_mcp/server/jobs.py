@@ -1,6 +1,7 @@
 """Work that outlives the request that began it, so that a retry joins it instead of paying twice."""
 
 import asyncio
+import queue
 import threading
 from collections.abc import Awaitable, Callable, Hashable
 from concurrent.futures import Future
@@ -10,12 +11,39 @@ from kernel_mcp.errors import Refusal
 
 Result = TypeVar("Result")
 PROGRESS_INTERVAL_S = 2.0
+_IDLE_S = 30.0
 MOST_JOBS = 64
 """For each agent: running, or ended and not yet collected."""
 
 
 class StillRunning(Exception):
     """The job goes on. Waiting again with the same key joins it, or collects its result."""
+
+
+class _Threads:
+    """Daemon threads, kept for a while: starting one holds the event loop up until it gets a core."""
+
+    def __init__(self) -> None:
+        self._work = queue.SimpleQueue[Callable[[], None]]()
+        self._idle = threading.Semaphore(0)
+
+    def run(self, work: Callable[[], None]) -> None:
+        self._work.put(work)
+        if not self._idle.acquire(blocking=False):
+            threading.Thread(target=self._serve, daemon=True).start()
+
+    def _serve(self) -> None:
+        while True:
+            try:
+                self._work.get(timeout=_IDLE_S)()
+            except queue.Empty:
+                if self._idle.acquire(blocking=False):
+                    return
+            else:
+                self._idle.release()
+
+
+_threads = _Threads()
 
 
 def in_background(work: Callable[[], Result]) -> "asyncio.Future[Result]":
@@ -29,7 +57,7 @@ def in_background(work: Callable[[], Result]) -> "asyncio.Future[Result]":
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=run, daemon=True).start()
+    _threads.run(run)
     return asyncio.wrap_future(future)
 
 

@@ -1,6 +1,7 @@
 """How a tool is described, and how its arguments are read. Schemas are flat, since several clients take no more."""
 
 import difflib
+import functools
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -79,23 +80,27 @@ class Tool:
     read_only: bool = False
     idempotent: bool = True
 
-    def describe(self) -> types.Tool:
+    @functools.cached_property
+    def input_schema(self) -> dict[str, Any]:
         properties = {
             name: {"type": argument.type, "description": argument.description}
             | ({"type": "array", "items": _LISTS[argument.type]} if argument.type in _LISTS else {})
             for name, argument in self.arguments.items()
         }
         required = [name for name, argument in self.arguments.items() if argument.required]
+        return {
+            "type": "object",
+            "properties": properties,
+            "required": required,
+            "additionalProperties": False,
+        }
+
+    def describe(self) -> types.Tool:
         return types.Tool(
             name=self.name,
             title=self.title,
             description=self.description,
-            input_schema={
-                "type": "object",
-                "properties": properties,
-                "required": required,
-                "additionalProperties": False,
-            },
+            input_schema=self.input_schema,
             annotations=types.ToolAnnotations(
                 read_only_hint=self.read_only,
                 destructive_hint=False,
