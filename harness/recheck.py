@@ -62,8 +62,8 @@ class Recheck:
         scored: dict[int, list[ValueSet]] = {}
         gated, name = [], ""
         try:
-            for gate, _, case in exercises(self.task):
-                name = f"case {case.index}{', with holdout values' * (gate == 'holdout_values')}"
+            for gate, pool, case in exercises(self.task):
+                name = pool.replace("-", " ") if gate == "holdout_values" else f"case {case.index}"
                 sets = self._draw(runner, oracle, case, strict=gate == "holdout_values")
                 if not sets and gate != "holdout_values":
                     detail = "The approved kernel is outside the tolerance here."

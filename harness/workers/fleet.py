@@ -15,7 +15,7 @@ from harness.workers.fair_queue import FairQueue
 from harness.workers.process import Job, Reply
 
 _log = logging.getLogger(__name__)
-_FRESH_WORKERS = 3
+_FRESH_WORKERS = 4
 """For each device. Locking and audits are mostly the host's work, so a few may overlap."""
 _TRIES = 3
 Model = tuple[str, str]

@@ -105,13 +105,19 @@ def serve(
 
     gc.freeze()
     gc.enable()
-    asyncio.run(_serve_http(settings, listener)) if listener else app.serve(settings)
+    _serve_http(settings, listener) if listener else app.serve(settings)
 
 
-async def _serve_http(settings: Settings, listener: Listener) -> None:
+def _serve_http(settings: Settings, listener: Listener) -> None:
     from kernel_mcp.evidence.tokens import list_tokens
     from kernel_mcp.server.http import serving
     from kernel_mcp.session.office import Office
+
+    async def until_interrupted() -> None:
+        interrupted = interruption()
+        async with serving(office, listener, listening):
+            click.echo("\n".join(lines), err=True)
+            await interrupted.wait()
 
     with listener.bind() as listening, Office(settings) as office:
         office.referee.warm_up()
@@ -127,11 +133,13 @@ async def _serve_http(settings: Settings, listener: Listener) -> None:
             lines.append(
                 f"No one has a token yet. Run `kernel-mcp token create AGENT --results {settings.results}`."
             )
-        interrupted = interruption()
         gc.freeze()
-        async with serving(office, listener, listening):
-            click.echo("\n".join(lines), err=True)
-            await interrupted.wait()
+        asyncio.run(until_interrupted())
+        if office.publisher.backlog > 1:
+            click.echo(
+                f"Drawing the last heatmaps of {office.publisher.backlog} runs. Ctrl-C skips that.", err=True
+            )
+        office.close(patience_s=3600)
 
 
 def _task_folders(tasks: tuple[str, ...], results: Path, agent: str) -> dict[str, Path]:

@@ -65,7 +65,7 @@ def amount(value: float | None) -> str:
         return "not given"
     if value == int(value):
         return f"{value:,.0f}"
-    return f"{value:,.2f}" if abs(value) >= 0.1 else f"{value:.2g}"
+    return f"{value:,.2f}" if abs(value) >= 0.1 else f"{value:.2g}" if abs(value) >= 0.001 else "under 0.001"
 
 
 def _commands(text: str) -> Markup:

@@ -33,6 +33,8 @@ class Publisher:
 
     def soon(self, session: str) -> None:
         with self._changed:
+            # To the back: under a backlog, sessions that have gone quiet are drawn first, and so only once.
+            self._stale.pop(session, None)
             self._stale[session] = None
             self._changed.notify()
 
@@ -50,23 +52,35 @@ class Publisher:
         with self._changed:
             self._changed.notify()
         self._thread.join(patience_s)
+        with self._changed:
+            left, self._stale = list(self._stale), {}
+        if left:
+            _log.warning(
+                "%s lack their last heatmap and report. `kernel-mcp verify RUN --rebuild` draws them.",
+                ", ".join(left),
+            )
         self._studio.close()
         self._thread.join(1)
 
+    @property
+    def backlog(self) -> int:
+        return len(self._stale)
+
     def _keep_current(self) -> None:
-        while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._stale or self._closing.is_set())
-                if not self._stale:
-                    return
-            self._closing.wait(_GATHER_S)
-            with self._changed:
-                sessions, self._stale = self._stale, {}
-            for session in sessions:
-                try:
-                    RunFolder(self._results, session).publish()
-                    self.illustrate(session)
-                except HarnessError as error:
-                    _log.warning("%s is not up to date: %s", session, error)
-                except Exception:
-                    _log.exception("Publishing %s failed", session)
+        while session := self._next():
+            try:
+                RunFolder(self._results, session).publish()
+                self.illustrate(session)
+            except HarnessError as error:
+                _log.warning("%s is not up to date: %s", session, error)
+            except Exception:
+                _log.exception("Publishing %s failed", session)
+
+    def _next(self) -> str | None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._stale or self._closing.is_set())
+        self._closing.wait(_GATHER_S / max(1, self.backlog))
+        with self._changed:
+            session = next(iter(self._stale), None)
+            self._stale.pop(session or "", None)
+        return session
