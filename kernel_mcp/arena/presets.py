@@ -18,6 +18,11 @@ _CODEX_SERVER = (
     'mcp_servers.kernel={url="{url}",bearer_token_env_var="KERNEL_MCP_TOKEN",required=true,'
     'default_tools_approval_mode="approve"}'
 )
+_CODEX_EXTRAS = (
+    *("features.view_image", "features.image_generation", "features.browser_use", "features.computer_use"),
+    *("features.apps", "features.plugins", "features.goals", "features.multi_agent", "agents.enabled"),
+)
+"""Turned off by -c, as --disable refuses a name that the installed version does not know."""
 
 AGENT_PRESETS = {
     "claude-code": Preset(
@@ -29,14 +34,19 @@ AGENT_PRESETS = {
     ),
     "codex": Preset(
         (
+            # apply_patch stays listed, and read-only still tells if a file holds a line. This makes it refuse.
+            *("env", "CODEX_EXEC_SERVER_URL=none"),
             *("codex", "exec", "{prompt}", "--json", "--skip-git-repo-check", "--ignore-user-config"),
             *("-s", "read-only", "--disable", "shell_tool", "--disable", "unified_exec"),
+            *(word for name in _CODEX_EXTRAS for word in ("-c", f"{name}=false")),
             *("-c", 'web_search="disabled"', "-c", _CODEX_SERVER),
         )
     ),
     "gemini": Preset(
         (
-            *("gemini", "-p", "{prompt}", "--skip-trust", "--allowed-mcp-server-names", "kernel"),
+            # --skip-trust takes effect after the settings are read, so with it the folder's would be ignored.
+            *("env", "GEMINI_CLI_TRUST_WORKSPACE=true"),
+            *("gemini", "-p", "{prompt}", "--allowed-mcp-server-names", "kernel"),
             *("--output-format", "stream-json"),
         ),
         lambda server: {
