@@ -1,3 +1,3 @@
 """The referee's public face: commands, the MCP server, sessions and evidence."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -9,7 +9,7 @@ import pytest
 from budgets.limits import DEFAULTS, PRESETS
 from kernel_mcp.cli import COMMANDS, cli
 from kernel_mcp.server import resources
-from kernel_mcp.server.tools import TOOLS
+from kernel_mcp.server.tools import AUTHORING_TOOLS, TOOLS
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -26,7 +26,10 @@ def test_the_commands_page_has_a_section_for_each_command_and_no_other():
 def test_a_commands_synopsis_has_exactly_its_flags(name):
     synopsis = page("commands").partition(f"### {name}\n")[2].split("```")[1]
     command = cli.get_command(click.Context(cli), name)
-    flags = {flag for option in command.params if isinstance(option, click.Option) for flag in option.opts}
+    parameters = [
+        each for part in getattr(command, "commands", {"": command}).values() for each in part.params
+    ]
+    flags = {flag for option in parameters if isinstance(option, click.Option) for flag in option.opts}
     assert set(re.findall(r"--[a-z-]+", synopsis)) == flags
 
 
@@ -34,7 +37,7 @@ def test_the_tools_page_has_exactly_the_tools_and_their_arguments():
     table = page("tools").partition("## Tools\n")[2].partition("\n## ")[0]
     rows = re.findall(r"^\| `(\w+)` \|([^|]*)\|", table, re.MULTILINE)
     documented = {name: set(re.findall(r"`(\w+)`", arguments)) for name, arguments in rows}
-    assert documented == {name: set(tool.arguments) for name, tool in TOOLS.items()}
+    assert documented == {name: set(tool.arguments) for name, tool in (TOOLS | AUTHORING_TOOLS).items()}
 
 
 def test_the_tools_page_has_every_resource():
@@ -53,3 +56,14 @@ def test_the_evidence_page_has_every_file_and_field(played):
     entry = played.evidence("history.json")[1]
     names = {*files, *played.evidence("summary.json"), *entry, *entry["case_runs"][0]}
     assert {name for name in names if f"`{name}`" not in page("evidence")} == set()
+
+
+def test_every_link_between_pages_leads_to_a_file_and_a_heading():
+    for file in (DOCS.parent / "README.md", *DOCS.glob("*.md")):
+        for path, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]+))?\)", file.read_text()):
+            target = file.parent / path if path else file
+            assert target.exists(), (file.name, path)
+            headings = re.findall(r"^#+ (.+)", target.read_text(), re.MULTILINE) if anchor else []
+            assert not anchor or anchor in [
+                re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings
+            ], (file.name, anchor)
