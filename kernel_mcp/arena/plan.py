@@ -127,7 +127,9 @@ def _contestant(name: str, table: Table) -> Contestant:
                 )
         if "\0" in word:
             raise TaskError(f"{table.path}: {show(word)} holds a NUL character. Remove it.")
-    return Contestant(name, tuple(words), dict(variables.items), preset)
+    return Contestant(
+        name, tuple(words), (AGENT_PRESETS[preset].environment if preset else {}) | variables.items, preset
+    )
 
 
 def _words(table: Table, key: str) -> list[str]:

@@ -1,7 +1,7 @@
 """How the common agents are run with this server's tools and no shell or file tools."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 Settings = dict[str, Any]
@@ -12,6 +12,7 @@ class Preset:
     command: tuple[str, ...]
     files: Callable[[Settings], dict[str, Settings]] = lambda server: {}
     """JSON that the client reads from its working folder, given the server's `url` and `headers`."""
+    environment: dict[str, str] = field(default_factory=dict)
 
 
 _CODEX_SERVER = (
@@ -34,18 +35,16 @@ AGENT_PRESETS = {
     ),
     "codex": Preset(
         (
-            # apply_patch stays listed, and read-only still tells if a file holds a line. This makes it refuse.
-            *("env", "CODEX_EXEC_SERVER_URL=none"),
             *("codex", "exec", "{prompt}", "--json", "--skip-git-repo-check", "--ignore-user-config"),
             *("-s", "read-only", "--disable", "shell_tool", "--disable", "unified_exec"),
             *(word for name in _CODEX_EXTRAS for word in ("-c", f"{name}=false")),
             *("-c", 'web_search="disabled"', "-c", _CODEX_SERVER),
-        )
+        ),
+        # apply_patch stays listed, and read-only still tells if a file holds a line. This makes it refuse.
+        environment={"CODEX_EXEC_SERVER_URL": "none"},
     ),
     "gemini": Preset(
         (
-            # --skip-trust takes effect after the settings are read, so with it the folder's would be ignored.
-            *("env", "GEMINI_CLI_TRUST_WORKSPACE=true"),
             *("gemini", "-p", "{prompt}", "--allowed-mcp-server-names", "kernel"),
             *("--output-format", "stream-json"),
         ),
@@ -55,6 +54,8 @@ AGENT_PRESETS = {
                 "tools": {"core": ["mcp_kernel_*"]},
             }
         },
+        # --skip-trust takes effect after the settings are read, so with it the folder's would be ignored.
+        environment={"GEMINI_CLI_TRUST_WORKSPACE": "true"},
     ),
     "cursor": Preset(
         ("agent", "-p", "{prompt}", "--force", "--trust", "--approve-mcps", "--output-format", "stream-json"),

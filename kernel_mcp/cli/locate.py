@@ -44,4 +44,6 @@ def recorded_settings(
     if device is None:
         device, ray = recorded["device"], ray or recorded.get("ray")
         device = "auto" if ray and "cuda" in device else device
-    return Settings(results.folder, device=device, ray=ray, artifacts=artifacts, **changes)
+    return Settings(
+        results.folder, device=device, ray=ray, artifacts=artifacts, trust=row.config["trust"], **changes
+    )

@@ -1,6 +1,7 @@
 """`kernel-mcp serve`."""
 
 import asyncio
+import contextlib
 import gc
 from pathlib import Path
 
@@ -119,7 +120,9 @@ def _serve_http(settings: Settings, listener: Listener) -> None:
             click.echo("\n".join(lines), err=True)
             await interrupted.wait()
 
-    with listener.bind() as listening, Office(settings) as office:
+    with listener.bind() as listening, contextlib.ExitStack() as stack:
+        office = Office(settings)
+        stack.callback(office.close, patience_s=0)
         office.referee.warm_up()
         devices = (
             office.referee.devices

@@ -199,9 +199,8 @@ class App:
                 lambda: resources.read_resource(lambda: self.office, self._who, request.uri)
             )
         except HarnessError as error:
-            raise MCPError(
-                types.INVALID_PARAMS if isinstance(error, Refusal) else types.INTERNAL_ERROR, str(error)
-            ) from error
+            code = types.INVALID_PARAMS if isinstance(error, Refusal) else types.INTERNAL_ERROR
+            raise MCPError(code, str(error), {"uri": request.uri[:2000]}) from error
         except Exception:
             _log.exception("Reading a resource failed")
             raise MCPError(types.INTERNAL_ERROR, _UNEXPECTED) from None
