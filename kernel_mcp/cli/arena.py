@@ -17,7 +17,7 @@ from kernel_mcp.arena.plan import Plan, read_plan
 from kernel_mcp.arena.register import SCORED, Outcome, Register, matches_of
 from kernel_mcp.arena.tournament import Progress
 from kernel_mcp.cli import output
-from kernel_mcp.cli.compare import show_comparison, write_comparison
+from kernel_mcp.cli.compare import show_comparison
 from kernel_mcp.cli.options import (
     artifacts_option,
     choose_devices,
@@ -99,7 +99,8 @@ def arena(
         "compare.csv": tables.agents_csv,
         "sessions.csv": tables.sessions_csv,
     }
-    write_comparison(compared, {store.folder / name: write for name, write in files.items()})
+    for name, write in files.items():
+        output.write_file(store.folder / name, write(compared))
     outcomes = Register(store).outcomes()
     output.print_json(compared | {"matches": list(outcomes.values())}) if as_json else show_comparison(
         compared

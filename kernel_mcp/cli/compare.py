@@ -1,11 +1,9 @@
 """`kernel-mcp compare`."""
 
-from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import click
 
-from harness.errors import MachineError
 from harness.task.table import suggest
 from kernel_mcp.arena import comparison, tables
 from kernel_mcp.arena.comparison import Document
@@ -56,17 +54,10 @@ def compare(
     compared = comparison.compare(entries, outside)
     compared["notes"] += [f"Left out on request: {', '.join(omitted)}."] if omitted else []
     wanted = ((html, tables.page), (csv, tables.agents_csv), (sessions_csv, tables.sessions_csv))
-    write_comparison(compared, {path: write for path, write in wanted if path})
+    for path, write in wanted:
+        if path:
+            output.write_file(path, write(compared))
     output.print_json(compared) if as_json else show_comparison(compared)
-
-
-def write_comparison(compared: Document, files: Mapping[Path, Callable[[Document], bytes]]) -> None:
-    for path, write in files.items():
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(write(compared))
-        except OSError as error:
-            raise MachineError(f"Cannot write {path}: {error.strerror}.") from error
 
 
 def show_comparison(compared: Document) -> None:

@@ -113,11 +113,7 @@ def check(
                 verdict = judge(referee, manifest, Path(folder), source, share, sanitize)
     _tell(verdict, as_json)
     for path, write in reports.items():
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(write(verdict, pack.stem))
-        except OSError as error:
-            raise MachineError(f"Cannot write {path}: {error.strerror}.") from error
+        output.write_file(path, write(verdict, pack.stem))
     raise SystemExit(0 if verdict.status == "passed" else 1)
 
 

@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from harness.artifact import Diagnostic
+from harness.errors import MachineError
 from kernel_mcp.text import duration, one_line, plain
 
 __all__ = ["duration", "one_line", "plain"]
@@ -35,6 +36,15 @@ def say_vendor(vendor: Mapping[str, str] | None, ratio: float | None) -> None:
 
 def print_json(document: object) -> None:
     click.echo(json.dumps(document, indent=2))
+
+
+def write_file(path: Path, content: bytes) -> None:
+    """In place, as it may be a pipe or a file that CI is watching."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    except OSError as error:
+        raise MachineError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:

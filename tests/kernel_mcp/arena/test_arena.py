@@ -79,6 +79,7 @@ def test_an_arena_is_interrupted_killed_and_resumed_and_every_agent_has_had_the_
     assert [match["outcome"] for match in compared["matches"]] == ["finished"] * 8
     assert max(match["launches"] for match in compared["matches"]) > 1
     assert count(results, "sessions") == 8
+    assert count(results, "grants where name = 'interruption_minutes' and amount > 0")
     assert count(results, "(select distinct json_extract(lock, '$.values_folder') from sessions)") == 2
     assert count(results, "tokens where revoked_at is null") == 0
     assert compared["budget"]["wall_minutes"] == 60

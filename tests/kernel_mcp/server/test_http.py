@@ -2,6 +2,7 @@ import contextlib
 import json
 import re
 import signal
+import socket
 import subprocess
 
 import httpx2
@@ -13,6 +14,8 @@ from harness.workers.process import python_command, python_environment
 from kernel_mcp.evidence.database import Results
 from kernel_mcp.evidence.tokens import create_token
 from kernel_mcp.identity import Identity
+from kernel_mcp.server.http import Gateway
+from kernel_mcp.server.listening import Listener
 from tests.kernel_mcp.support import AFFINE, calling, command, kernel, query, real_server, report
 
 HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
@@ -129,6 +132,14 @@ def test_hosts_origins_sizes_and_rates_are_held_to_their_limits(server):
     )
     assert limited.headers["retry-after"] == "1"
     assert server.post(server.token("gus")).status_code == 200
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(("host", "status"), [(socket.gethostname(), 401), ("other.example", 421)])
+async def test_a_bind_to_every_address_checks_the_host_too(office, host, status):
+    transport = httpx2.ASGITransport(Gateway(office, Listener("0.0.0.0")))  # Nothing is bound.
+    async with httpx2.AsyncClient(transport=transport) as client:
+        assert (await client.post(f"http://{host}:8765/mcp", json=INITIALIZE)).status_code == status
 
 
 @pytest.mark.parametrize(

@@ -52,3 +52,13 @@ def test_an_endless_loop_times_out_while_status_answers_and_the_next_call_works(
     assert "validate" not in agent.call("status", candidate=name)["results"]
     assert call.result()["status"] == "timeout"
     assert agent.call("validate", candidate=agent.compile())["status"] == "ok"
+
+
+def test_an_agent_can_have_only_so_many_calls_running(agent, serve, office, monkeypatch):
+    monkeypatch.setattr("kernel_mcp.server.jobs.MOST_JOBS", 2)
+    hasty = serve(agent=agent.name, pending_after_s=0.05)
+    hasty.session = agent.session
+    with office.results.holds.hold(f"{agent.session}/turn"):
+        assert {hasty.call(tool, candidate="c0")["status"] for tool in ("validate", "time")} == {"pending"}
+        assert "2 of your calls are still running" in hasty.refused("profile", candidate="c0")
+    assert agent.used()["profile"] == 0
