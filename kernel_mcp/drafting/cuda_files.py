@@ -51,6 +51,11 @@ def find_signature(*files: Code) -> str:
     """That of the first file with exactly one kernel."""
     for file in files:
         if len(found := signatures(file.text)) == 1:
+            if re.match(r"template\b", found[0]):
+                raise TaskError(
+                    f"The kernel in {file.name} is a template. Give the task's types as --signature '__global__ "
+                    "void scale(const float* x, float* y, int n)', and the instance as --launch 'f<float><<<...>>>'."
+                )
             with located(f"The signature in {file.name}"):
                 parse_signature(found[0])
             return found[0]
@@ -65,14 +70,18 @@ def find_signature(*files: Code) -> str:
 def as_candidate(file: Code, signature: Signature, launches: Sequence[str], notes: list[str]) -> str:
     """Lines keep their numbers, so that the compiler's messages fit the author's file."""
     source = clean_source(file.text)
-    code, removed = blanked(source), []
-    for start, opened, end in reversed(list(_definitions(source))):
+    code, removed = blanked(source), list[str]()
+    for start, opened, end in _definitions(source):  # A function comes after those that it calls.
         head = code[start:opened]
-        if "(" in head and not _ON_DEVICE.search(head) and _ON_HOST.search(code, start, end):
-            source = source[:start] + "\n" * source.count("\n", start, end) + source[end:]
-            removed.append(head.partition("(")[0].split()[-1])
+        is_for_host = _ON_HOST.search(code, start, end) or {*removed} & {
+            *re.findall(r"\w+", code[opened:end])
+        }
+        if "(" in head and is_for_host and not _ON_DEVICE.search(head):
+            source = source[:start] + re.sub(r"[^\n]", " ", source[start:end]) + source[end:]
+            removed += re.findall(r"\w+", head.partition("(")[0])[-1:]
     if removed:
-        notes.append(f"Left out of {file.name}, as host code: {', '.join(reversed(removed))}.")
+        notes.append(f"Left out of {file.name}, as host code: {', '.join(removed)}.")
+        source = "\n".join(line.rstrip() for line in source.split("\n"))
     source = _HOST_HEADER.sub("", source).rstrip("\n") + "\n"
     if read_rule(source).launches or "@launch" in source:
         return source

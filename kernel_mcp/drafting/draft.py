@@ -45,6 +45,10 @@ class Draft:
     """What a holdout may draw instead."""
     can_resize: bool = True
     """Whether its inputs can be made for other shapes."""
+    may_need_zeros: bool = True
+    """False where a failure on poisoned outputs could as well mean that they are read, or are smaller."""
+    doubts: list[str] = field(default_factory=list)
+    """What may have been guessed wrongly, and how to correct it. They are told only if the draft fails."""
     notes: list[str] = field(default_factory=list)
     """What was decided for the author. None describes a holdout."""
 

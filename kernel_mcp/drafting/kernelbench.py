@@ -2,6 +2,7 @@
 
 import ast
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,12 @@ from harness.c_types import C_TYPES
 from harness.errors import TaskError
 from harness.task.python_modules import blaming
 from harness.task.python_source import parse_python, top_level_names
+from harness.task.table import show, suggest
 from harness.task.tensors import import_torch
 from kernel_mcp.drafting.draft import Draft, DraftBuffer, DraftCase
-from kernel_mcp.drafting.order import Code, Order, assignments, read_scalars
+from kernel_mcp.drafting.order import Code, Order, assignments
 
+Sizes = dict[str, Any]
 Layout = dict[str, tuple[str, tuple[int, ...], bool]]
 """By buffer: its element type, its shape, and whether it is an output."""
 _SPELLINGS = {dtype: name for name, dtype in reversed(C_TYPES.items())} | {
@@ -73,14 +76,15 @@ def draft_problem(file: Path, folder: Path, order: Order, sizes: Sequence[str], 
     problem = folder / "problem.py"
     with blaming(problem, "while loading"):
         own = _own_sizes(problem, module)
-    chosen = {n: max(v // shrink, _SHRUNK_TO) if v >= _SHRUNK_FROM else v for n, v in own.items()}
-    chosen |= {name: int(value) for text in sizes for name, value in read_scalars(text, own).items()}
+    chosen = {name: _shrunk(size, shrink) for name, size in own.items()} | _read_sizes(sizes, own)
     with blaming(problem, f"with {_listed(chosen) or 'its own sizes'}"):
         layout = _layout(problem, chosen)
     factors = {
         name: axes
         for name in chosen
-        if name not in layout and (axes := _axes_of(problem, chosen, name, layout))
+        if name not in layout
+        and isinstance(chosen[name], int)
+        and (axes := _axes_of(problem, chosen, name, layout))
     }
     given = assignments(
         order.values, [n for n, each in layout.items() if not each[2]], "values", "x=normal(0, 1)"
@@ -116,12 +120,38 @@ def draft_problem(file: Path, folder: Path, order: Order, sizes: Sequence[str], 
     return draft
 
 
-def _listed(sizes: dict[str, int]) -> str:
+def _shrunk(size: Any, shrink: int) -> Any:
+    if not isinstance(size, int):
+        return type(size)(_shrunk(each, shrink) for each in size)
+    return max(size // shrink, _SHRUNK_TO) if size >= _SHRUNK_FROM else size
+
+
+def _read_sizes(entries: Sequence[str], own: Sizes) -> Sizes:
+    found: Sizes = {}
+    for entry in entries:
+        name, _, text = (part.strip() for part in entry.partition("="))
+        if name not in own:
+            raise TaskError(f"The problem has no top-level size {show(name)}. {suggest(name, own)}")
+        numbers = [part.strip() for part in text.strip("()[]").split(",")]
+        count = 1 if isinstance(own[name], int) else len(own[name])
+        if len(numbers) != count or not all(re.fullmatch(r"[0-9]{1,12}", number) for number in numbers):
+            raise TaskError(
+                f"Cannot read {show(entry)}. The problem has {name} = {own[name]}: give the like."
+            )
+        found[name] = int(numbers[0]) if isinstance(own[name], int) else type(own[name])(map(int, numbers))
+    return found
+
+
+def _is_size(value: object) -> bool:
+    return all(type(each) is int for each in value) if isinstance(value, tuple | list) else type(value) is int
+
+
+def _listed(sizes: Sizes) -> str:
     return ", ".join(f"{name}={value}" for name, value in sizes.items())
 
 
-def _own_sizes(problem: Path, module: ast.Module) -> dict[str, int]:
-    """The top-level integers that follow from no other."""
+def _own_sizes(problem: Path, module: ast.Module) -> Sizes:
+    """The top-level integers, and tuples of them, that follow from no other."""
     from kernel_mcp.drafting.model_call import Problem, assigned_names
 
     names = Problem(problem, {}).names
@@ -131,11 +161,11 @@ def _own_sizes(problem: Path, module: ast.Module) -> dict[str, int]:
         if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value
         if not any(isinstance(node, ast.Name) for node in ast.walk(statement.value))
         for name in assigned_names(statement)
-        if type(names.get(name)) is int
+        if _is_size(names.get(name))
     }
 
 
-def _layout(problem: Path, sizes: dict[str, int]) -> Layout:
+def _layout(problem: Path, sizes: Sizes) -> Layout:
     """Found with tensors that hold no values, so a problem of any size costs nothing."""
     from kernel_mcp.drafting.model_call import Problem, buffer_name, state_of
 
@@ -156,10 +186,10 @@ def _layout(problem: Path, sizes: dict[str, int]) -> Layout:
     }
 
 
-def _axes_of(problem: Path, sizes: dict[str, int], name: str, layout: Layout) -> set[tuple[str, int]]:
+def _axes_of(problem: Path, sizes: Sizes, name: str, layout: Layout) -> set[tuple[str, int]]:
     """The axes that are multiples of this size. None if it shapes any in another way: it then stays fixed."""
     found, size = set(), sizes[name]
-    for other in (size + 1, size + 7) if size > 8 else ():
+    for other in (size + 1, size + 7):
         try:
             changed = _layout(problem, sizes | {name: other})
         except Exception:  # The model allows only certain values, such as multiples of its heads.
@@ -171,7 +201,10 @@ def _axes_of(problem: Path, sizes: dict[str, int], name: str, layout: Layout) ->
         for buffer, (_, shape, _) in layout.items():
             for place, (before, after) in enumerate(zip(shape, changed[buffer][1], strict=True)):
                 if before != after:
-                    if before % size or after != before // size * other:
+                    # A small size of the parameters, such as a filter's, is the model's own and no scalar.
+                    if size <= 8 and buffer.startswith("p_"):
+                        return set()
+                    if not size or before % size or after != before // size * other:
                         return set()
                     found.add((buffer, place))
     return found

@@ -24,7 +24,10 @@ def lay_out(draft: Draft, order: Order) -> None:
     arrays = find_arrays(order.data, signature)
     values = assignments(order.values, signature.pointers, "values", "x=normal(0, 1)")
     shapes = read_shapes(order.shapes, signature.pointers)
-    first, *others = [read_scalars(text, signature.scalars) for text in order.cases] or [{}]
+    first, *others = [_typed(signature, read_scalars(text, signature.scalars)) for text in order.cases] or [
+        {}
+    ]
+    unshaped = [name for name in signature.pointers if name not in shapes and not _array_of(name, arrays)]
     directions = _directions(draft, order, {*arrays, *values})
     scalars = _scalars(signature, first, shapes, arrays)
     for name in sorted(signature.pointers, key=lambda name: _array_of(name, arrays) is None):
@@ -41,6 +44,7 @@ def lay_out(draft: Draft, order: Order) -> None:
             raise TaskError("Saved outputs answer one case. Give one case, or a reference.")
     elif order.reference is None:
         draft.notes.append("There is no reference, so the kernel is its own: candidates must agree with it.")
+    _note_doubts(draft, order, unshaped, is_saved)
     add_data_case(draft, "performance", scalars, arrays, is_saved=is_saved)
     _fill_values(draft)
     if others and not draft.can_resize:
@@ -93,6 +97,26 @@ def sized(name: str, shape: list[str], scalars: Scalars) -> tuple[int, ...]:
 
 def size_scalars(signature: Signature) -> list[str]:
     return [name for name, each in signature.scalars.items() if "int" in each.dtype]
+
+
+def _typed(signature: Signature, scalars: Scalars) -> Scalars:
+    return {name: float(v) if "float" in signature.scalars[name].dtype else v for name, v in scalars.items()}
+
+
+def _note_doubts(draft: Draft, order: Order, unshaped: list[str], is_saved: bool) -> None:
+    """Zeros would make a kernel that reads its output agree with itself, and the task would then be another."""
+    is_arbiter = bool(order.reference and order.reference.is_python)
+    for name in (name for name, buffer in draft.buffers.items() if buffer.direction == "output"):
+        if name in unshaped:
+            shape = ", ".join(draft.buffers[name].shape)
+            draft.doubts.append(f"If {name} is not of shape [{shape}], give its own: --shape {name}=...")
+        if name not in order.outputs and not is_arbiter:
+            taken = ", whose data was taken for its saved output" * is_saved
+            draft.doubts.append(f"If the kernel reads {name}{taken}, give --inout {name}.")
+            draft.doubts.append(
+                f"If it only needs {name} cleared first, give --output {name}, and it gets @zero."
+            )
+    draft.may_need_zeros = is_arbiter or not draft.doubts
 
 
 def _saved(draft: Draft, name: str, arrays: Arrays) -> DataArray | None:
@@ -155,7 +179,7 @@ def _scalars(signature: Signature, given: Scalars, shapes: dict[str, list[str]],
     if missing := [name for name in signature.scalars if name not in found]:
         example = ",".join(f"{name}={256 if name in sizes else 0.5}" for name in missing)
         widest = max(arrays, key=lambda name: len(arrays[name].shape), default="")
-        axes = f", or name the data's axes, as in --shape {widest}={','.join(sizes[:2])}"
+        axes = f", or say which are the data's axes, as in --shape {widest}=AXIS,AXIS"
         raise TaskError(
             f"No value is known for {', '.join(missing)}. Give a case, as in --case {example}"
             f"{axes if arrays and set(missing) & set(sizes) else ''}."
@@ -167,12 +191,11 @@ def _shape(
     draft: Draft, name: str, scalars: Scalars, array: DataArray | None, known: Mapping[str, list[str]]
 ) -> list[str]:
     sizes = {each: int(scalars[each]) for each in size_scalars(draft.signature)}
-    rank = len(array.shape) if array else 2
-    how = f"Give its shape, as in --shape {name}={','.join(list(sizes)[-rank:]) or 1024}."
+    how = f"Give its axes, from {', '.join(sizes) or 'plain numbers'}, as in --shape {name}=AXIS,AXIS."
     if array is None:
         like = next((each for each in draft.signature.pointers if each in known), None)
         if like and not draft.signature.pointers[name].is_const:
-            draft.notes.append(f"{name} is taken to have the shape of {like}. If not, give its own.")
+            draft.notes.append(f"{name} is taken to have the shape of {like}.")
             return known[like]
         if len(sizes) != 1:
             raise TaskError(f"The size of {name} is not known. {how}")

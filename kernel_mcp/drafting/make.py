@@ -68,5 +68,6 @@ def _settle(
             if is_ours
             else error
         )
+        heading = "\nIt was drafted thus:"
         decided = "".join(f"\n  {note}" for note in draft.notes)
-        raise UnfitError(as_it_will_be(f"{problem}{decided and f' It was drafted thus:{decided}'}")) from None
+        raise UnfitError(as_it_will_be(f"{problem}{decided and heading + decided}")) from None

@@ -24,7 +24,7 @@ def assigned_names(statement: ast.stmt) -> list[str]:
 class Problem:
     """With these of its top-level sizes changed. Whatever the file derives from them follows."""
 
-    def __init__(self, file: Path, sizes: Mapping[str, int]) -> None:
+    def __init__(self, file: Path, sizes: Mapping[str, Any]) -> None:
         self.names: dict[str, Any] = {"__name__": "problem"}
         for statement in ast.parse(file.read_text(encoding="utf-8"), str(file)).body:
             exec(compile(ast.Module([statement], []), str(file), "exec"), self.names)
@@ -88,6 +88,10 @@ def buffer_name(path: str) -> str:
     return "p_" + re.sub(r"\W", "_", path, flags=re.ASCII)
 
 
-@functools.cache
-def problem_with(**sizes: int) -> Problem:
-    return Problem(Path(__file__).with_name("problem.py"), sizes)
+_problems: dict[str, Problem] = {}
+
+
+def problem_with(**sizes: Any) -> Problem:
+    if repr(sizes) not in _problems:
+        _problems[repr(sizes)] = Problem(Path(__file__).with_name("problem.py"), sizes)
+    return _problems[repr(sizes)]

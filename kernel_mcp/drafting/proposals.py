@@ -24,7 +24,8 @@ def resized_cases(draft: Draft) -> list[DraftCase]:
     scored = draft.cases[0].scalars
     axes = [[parse_expression(axis).names for axis in buffer.shape] for buffer in draft.buffers.values()]
     used = {name for shape in axes for names in shape for name in names}
-    sizes = [name for name in size_scalars(draft.signature) if name in used and scored[name] >= _LEAST_SIZE]
+    sizes = [name for name in size_scalars(draft.signature) if name in used]
+    sizes = [name for name in sizes if scored[name] >= _LEAST_SIZE] or sizes
     inner = {name for shape in axes for names in shape[1:] for name in names}
     outer = [name for name in sizes if name not in inner][:1]
     rank = max(sum(len(names & {*sizes}) for names in shape) for shape in axes)

@@ -32,10 +32,10 @@ class _Precision:
 
 
 _PRECISIONS = {
-    "float64": _Precision(1e-12, 1e-5),
-    "float32": _Precision(1e-5, 1e-2),
-    "float16": _Precision(2e-3, 0.05, 2e-7),
-    "bfloat16": _Precision(1.6e-2, 0.15),
+    "float64": _Precision(1e-12, 1e-7),
+    "float32": _Precision(1e-5, 1e-3),
+    "float16": _Precision(2e-3, 0.02, 2e-7),
+    "bfloat16": _Precision(1.6e-2, 0.1),
     "float8_e4m3fn": _Precision(0.25, 0.5, 4e-3),
     "float8_e5m2": _Precision(0.5, 0.5, 4e-5),
 }
@@ -80,6 +80,9 @@ class Settler:
             self._propose_atol(name)
         task = draft.save()
         if self._unchecked:
+            draft.notes += (
+                [] if task.holdout_cases else ["No holdout could be proposed. Add one to task.toml."]
+            )
             draft.notes.append(f"It is not fully checked. {self._unchecked} Run `kernel-mcp check` on a GPU.")
             return None
         return self._referee.lock(task.folder)
@@ -97,7 +100,7 @@ class Settler:
             if not problem:
                 draft.notes += [note] if note else []
                 return
-        raise UnfitError(first_problem)
+        raise UnfitError("\n  ".join([str(first_problem), *draft.doubts]))
 
     def _readings(self) -> Iterator[str]:
         """Each changes the draft to another way in which the author may have meant it."""
@@ -108,7 +111,7 @@ class Settler:
             yield "The reference fails on float64 tensors, so it gets the buffers' own types."
         outputs = [name for name, buffer in draft.buffers.items() if buffer.direction == "output"]
         # The starting kernel comes last: zeroing that it does not need would flatter every candidate.
-        for role in ("reference", "initial") if outputs else ():
+        for role in ("reference", "initial") if outputs and draft.may_need_zeros else ():
             if (file := draft.settings.get(role, "")).endswith(".cu"):
                 draft.put(file, zeroing(draft.get(file), outputs))
                 timed = " That is timed, for candidates too." if role == "initial" else ""
@@ -190,7 +193,11 @@ class Settler:
         buffer.atol = float(f"{round_up(max(needs)):.1g}")
         basis = "Nothing could be measured here, so that is a guess."
         if found:
-            basis = f"The starting kernel's largest error is {found[0].largest:.2g}, on answers of about {scale:.2g}."
+            basis = (
+                f"The baseline's largest error is {found[0].largest:.2g}, on answers of about {scale:.2g}."
+            )
+        if found and _relative(found[0]) > self._floats[name].most / 10:
+            basis += " That is a lot for rounding: make sure that it and the reference compute the same."
         self._draft.notes.append(
             f"Proposed for {name}: atol = {buffer.atol:g}, rtol = {buffer.rtol:g}. {basis}"
         )
@@ -201,4 +208,7 @@ def _relative(deviation: Deviation) -> float:
 
 
 def _differs(deviation: Deviation) -> str:
-    return f"The starting kernel differs from the reference by more than rounding: {deviation.example}."
+    remedy = " If it is rounding after all, give atol." * (0 < _relative(deviation) < 0.1)
+    return (
+        f"The starting kernel differs from the reference by more than rounding: {deviation.example}.{remedy}"
+    )

@@ -111,9 +111,26 @@ def test_a_kernel_for_round_sizes_gets_ragged_cases_only_under_its_assumption(in
 
 
 def test_a_kernel_that_differs_from_its_reference_fails_and_leaves_nothing(init):
-    write(scale_cu=SCALE, ref_py="def reference(x, by):\n    return x * by + 0.25\n")
+    write(scale_cu=SCALE, ref_py="def reference(x, by):\n    return x * by * 1.003\n")
     said = init("scale.cu", *LAUNCH, "--case", "n=64,by=2", "--reference", "ref.py", exit_code=1)
-    assert "by more than rounding: y[0] is" in said
+    assert "by more than rounding: y[" in said
+
+
+def test_a_kernel_that_reads_its_output_is_never_turned_into_one_that_does_not(init):
+    write(scale_cu=SCALE.replace("y[i] = ", "y[i] += "))
+    words = ("scale.cu", *LAUNCH, "--case", "n=64,by=2")
+    assert "give --inout y" in init(*words, exit_code=1)
+    _, made = init(*words, "--inout", "y")
+    assert made["buffers"]["y"]["values"] == "normal(0, 1)"
+    assert made["cases"][-1]["scalars"]["by"] != 2
+
+
+def test_zeros_never_cover_up_a_wrongly_guessed_shape(init):
+    write(sum_cu=SCALE.replace("y[i] = x[i] * by", "atomicAdd(y, x[i] * x[i] * by)"))
+    words = ("sum.cu", *LAUNCH, "--case", "n=64,by=2", "--output", "y")
+    assert "--shape y=" in init(*words, exit_code=1)
+    init(*words, "--shape", "y=1")
+    assert "@zero y" in Path("made/initial.cu").read_text()
 
 
 def test_host_code_is_left_out_and_headers_come_along_from_a_file_as_windows_saves_it(init):
@@ -128,7 +145,7 @@ def test_host_code_is_left_out_and_headers_come_along_from_a_file_as_windows_sav
         "* by", "* by * TWO * THREE"
     )
     text += 'namespace app {\nvoid run(float* y) { puts("}"); scale<<<1, 1>>>(y, y, 1, 1); }\n}\n'
-    text += "int main() { return 0; }\n"
+    text += "static void bench() { app::run(0); }\nint main() { return 0; }\n"
     (folder / "scale.cu").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     said, made = init(
         folder / "scale.cu",
@@ -140,7 +157,7 @@ def test_host_code_is_left_out_and_headers_come_along_from_a_file_as_windows_sav
         "other",
         out="ma tâche",
     )
-    assert "as host code: run, main" in said
+    assert "as host code: run, bench, main" in said
     assert made["include_dirs"] == ["include", "include-1"]
     assert not list(Path("ma tâche").rglob("secret.py"))
 
@@ -174,6 +191,7 @@ def test_a_launch_for_one_of_several_kernels_is_taken_whole():
         (["rows.cu", "--data", "x=square.npy", "--case", "rows=4,cols=4"], "could be rows or cols"),
         (["rows.cu", "--case", "rows=4,cols=4"], "The size of x is not known"),
         (["rows.cu", "--reference", "two.py"], "one named reference"),
+        (["template.cu"], "the instance as --launch"),
         (["two.cu"], "has several kernels"),
         (["--reference", "two.py"], "no kernel to start from"),
         (["rows.cu", "--shrink", "2"], "are for --kernelbench"),
@@ -188,6 +206,7 @@ def test_bad_input_names_its_cause_and_writes_nothing(init, words, cause):
         odd_bin="12345",
         two_py="def a(): ...\ndef b(): ...",
     )
+    write(template_cu=f"template <int N>\n{SCALE}")
     np.save("objects.npy", np.array([{}]))
     np.save("square.npy", np.ones((4, 4), np.float32))
     np.save("wide.npy", np.ones(4))

@@ -22,8 +22,9 @@ class Model(torch.nn.Module):
     def forward(self, x):
         y = self.conv(x)
         return y, y.argmax(1)
-batch, side = 10, 12
-def get_inputs(): return [torch.rand(batch, 3, side, side)]
+batch, side = 2, 12
+spread = (64, 128)
+def get_inputs(): return [torch.rand(batch, 3, side, spread[0] + spread[1])]
 def get_init_inputs(): return []
 """
 
@@ -49,9 +50,10 @@ def test_a_problem_becomes_a_smaller_task_whose_inputs_include_its_parameters(in
 
 def test_a_size_that_is_no_plain_factor_of_the_shapes_stays_fixed(init):
     Path("conv.py").write_text(CONVOLUTION)
-    _, made = init("--kernelbench", "conv.py", "--values", "x=normal(0, 1)")
+    _, made = init("--kernelbench", "conv.py", "--values", "x=normal(0, 1)", "--shrink", "4")
+    assert "holdout" in [case["purpose"] for case in made["cases"]]
     assert made["signature"].endswith("float* out0, long long* out1, int batch)")
-    assert made["buffers"]["out0"]["shape"] == ["batch", "4", "10", "10"]
+    assert made["buffers"]["out0"]["shape"] == ["batch", "4", "10", "46"]
 
 
 def test_a_file_in_another_form_or_an_unknown_size_is_refused(init):
