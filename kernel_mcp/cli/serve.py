@@ -138,10 +138,9 @@ def _serve_http(settings: Settings, listener: Listener) -> None:
             )
         gc.freeze()
         asyncio.run(until_interrupted())
-        if office.publisher.backlog > 1:
-            click.echo(
-                f"Drawing the last heatmaps of {office.publisher.backlog} runs. Ctrl-C skips that.", err=True
-            )
+        if (backlog := office.publisher.backlog) > 1:
+            with contextlib.suppress(OSError):  # The terminal may be gone.
+                click.echo(f"Drawing the last heatmaps of {backlog} runs. Ctrl-C skips that.", err=True)
         office.close(patience_s=3600)
 
 

@@ -6,7 +6,7 @@ import json
 import pytest
 
 import kernel_mcp
-from tests.kernel_mcp.support import AFFINE, kernel
+from tests.kernel_mcp.support import AFFINE, MARKUP, kernel
 
 FILES = {
     *("history.json", "summary.json", "config.json", "device.json", "calls.jsonl", "report.html"),
@@ -26,7 +26,10 @@ def test_history_has_the_baseline_first_and_every_submission_with_every_field(pl
     assert [(e["iteration"], e["kernel_source"]) for e in history] == list(
         enumerate([kernel(1), *played.sources])
     )
-    assert (history[2]["change_summary"], history[2]["hypothesis"]) == ("[red]change 2\x1b[2J", "idea 2")
+    assert (history[2]["change_summary"], history[2]["hypothesis"]) == (
+        f"[red]change 2\x1b[2J{MARKUP}",
+        "idea 2",
+    )
     for entry in history:
         assert entry["case_runs"]
         for run in entry["case_runs"]:

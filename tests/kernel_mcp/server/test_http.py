@@ -63,7 +63,10 @@ def server(tmp_path_factory):
                 yield made
         finally:
             process.send_signal(signal.SIGINT)
-    assert process.returncode == 0
+            log = process.communicate()[1]
+    assert process.returncode == 0, log
+    for run in results.glob("run-*"):
+        assert (run / "report.html").is_file()
 
 
 def test_a_token_reaches_its_own_sessions_candidates_and_resources_and_no_others(server):
