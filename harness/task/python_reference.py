@@ -37,15 +37,16 @@ class PythonReference:
 
     def outputs(self, case: Case, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """Every output and inout buffer. Floats stay float64 if the reference returns them so."""
-        with blaming(self._path, "while its inputs were made"):
-            arguments = {**{name: self._argument(array) for name, array in inputs.items()}, **case.scalars}
         written = {buffer.name: buffer for buffer in case.buffers if buffer.is_written}
-        returned = self._call("reference", (), arguments, written)
-        del arguments
+        returned = self._returned(case, inputs)
         with located(f"{self._path}: reference(), for cases[{case.index}]"):
             if missing := [name for name in written if name not in returned]:
                 raise TaskError(f"did not return {missing[0]}. Return every output and inout buffer.")
             return {name: _conform(returned[name], each, keep_float64=True) for name, each in written.items()}
+
+    def output_shapes(self, case: Case, inputs: Mapping[str, Array]) -> dict[str, tuple[int, ...]]:
+        """As they are returned, whatever the task says."""
+        return {name: array.shape for name, array in self._returned(case, inputs).items()}
 
     def generate(self, case: Case, rng: np.random.Generator) -> dict[str, Array]:
         """The inputs that the file's `generate` makes, which may be only some of them."""
@@ -53,6 +54,11 @@ class PythonReference:
         returned = self._call("generate", (rng,), case.scalars, read)
         with located(f"{self._path}: generate(), for cases[{case.index}]"):
             return {name: _conform(array, read[name]) for name, array in returned.items()}
+
+    def _returned(self, case: Case, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        with blaming(self._path, "while its inputs were made"):
+            arguments = {**{name: self._argument(array) for name, array in inputs.items()}, **case.scalars}
+        return self._call("reference", (), arguments, [b.name for b in case.buffers if b.is_written])
 
     def _argument(self, array: Array) -> object:
         # A copy, because a read-only flag does not stop the likes of `torch.from_numpy`.

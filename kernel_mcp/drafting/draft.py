@@ -47,6 +47,8 @@ class Draft:
     """Whether its inputs can be made for other shapes."""
     may_need_zeros: bool = True
     """False where a failure on poisoned outputs could as well mean that they are read, or are smaller."""
+    guessed_shapes: list[str] = field(default_factory=list)
+    """The written buffers that have neither a given shape nor data."""
     doubts: list[str] = field(default_factory=list)
     """What may have been guessed wrongly, and how to correct it. They are told only if the draft fails."""
     notes: list[str] = field(default_factory=list)

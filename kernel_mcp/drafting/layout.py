@@ -44,7 +44,8 @@ def lay_out(draft: Draft, order: Order) -> None:
             raise TaskError("Saved outputs answer one case. Give one case, or a reference.")
     elif order.reference is None:
         draft.notes.append("There is no reference, so the kernel is its own: candidates must agree with it.")
-    _note_doubts(draft, order, unshaped, is_saved)
+    draft.guessed_shapes = [name for name in unshaped if name in written]
+    _note_doubts(draft, order, is_saved)
     add_data_case(draft, "performance", scalars, arrays, is_saved=is_saved)
     _fill_values(draft)
     if others and not draft.can_resize:
@@ -103,20 +104,18 @@ def _typed(signature: Signature, scalars: Scalars) -> Scalars:
     return {name: float(v) if "float" in signature.scalars[name].dtype else v for name, v in scalars.items()}
 
 
-def _note_doubts(draft: Draft, order: Order, unshaped: list[str], is_saved: bool) -> None:
+def _note_doubts(draft: Draft, order: Order, is_saved: bool) -> None:
     """Zeros would make a kernel that reads its output agree with itself, and the task would then be another."""
     is_arbiter = bool(order.reference and order.reference.is_python)
     for name in (name for name, buffer in draft.buffers.items() if buffer.direction == "output"):
-        if name in unshaped:
-            shape = ", ".join(draft.buffers[name].shape)
-            draft.doubts.append(f"If {name} is not of shape [{shape}], give its own: --shape {name}=...")
         if name not in order.outputs and not is_arbiter:
             taken = ", whose data was taken for its saved output" * is_saved
             draft.doubts.append(f"If the kernel reads {name}{taken}, give --inout {name}.")
             draft.doubts.append(
                 f"If it only needs {name} cleared first, give --output {name}, and it gets @zero."
             )
-    draft.may_need_zeros = is_arbiter or not draft.doubts
+    is_guessed = any(draft.buffers[name].direction == "output" for name in draft.guessed_shapes)
+    draft.may_need_zeros = is_arbiter or not (draft.doubts or is_guessed)
 
 
 def _saved(draft: Draft, name: str, arrays: Arrays) -> DataArray | None:
@@ -195,7 +194,6 @@ def _shape(
     if array is None:
         like = next((each for each in draft.signature.pointers if each in known), None)
         if like and not draft.signature.pointers[name].is_const:
-            draft.notes.append(f"{name} is taken to have the shape of {like}.")
             return known[like]
         if len(sizes) != 1:
             raise TaskError(f"The size of {name} is not known. {how}")

@@ -14,6 +14,7 @@ from kernel_mcp.drafting.draft import Draft
 from kernel_mcp.drafting.experiment import Manifest, lay_out_experiment
 from kernel_mcp.drafting.layout import lay_out
 from kernel_mcp.drafting.order import Order
+from kernel_mcp.drafting.output_shapes import settle_shapes
 from kernel_mcp.drafting.settling import Settler, UnfitError
 from kernel_mcp.drafting.sources import add_torch_vendor, start_draft
 
@@ -55,6 +56,7 @@ def _settle(
 
     try:
         draft = write(folder)
+        settle_shapes(draft, referee)
         draft.save()
     except TaskError as error:
         raise TaskError(as_it_will_be(error)) from None

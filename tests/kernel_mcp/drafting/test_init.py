@@ -64,9 +64,8 @@ def test_data_gives_the_sizes_and_a_numpy_reference_the_tolerance(init):
         "ref.py",
         "--shape",
         "x=rows,cols",
-        "--shape",
-        "y=rows",
     )
+    assert made["buffers"]["y"]["shape"] == ["rows"]
     assert made["cases"][0]["scalars"] == {"rows": 12, "cols": 300}
     assert "largest error is 0.00" in said
     assert 1e-3 < made["buffers"]["y"]["atol"] < 0.05
@@ -123,6 +122,44 @@ def test_a_kernel_that_reads_its_output_is_never_turned_into_one_that_does_not(i
     _, made = init(*words, "--inout", "y")
     assert made["buffers"]["y"]["values"] == "normal(0, 1)"
     assert made["cases"][-1]["scalars"]["by"] != 2
+
+
+OUTER = """// @launch outer<<<m, n>>>(a, b, c, m, n)
+__global__ void outer(const float* a, const float* b, float* c, int m, int n) {
+    c[blockIdx.x * n + threadIdx.x] = a[blockIdx.x] * b[threadIdx.x];
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("body", "shape"),
+    [("np.outer(a, b)", ["m", "n"]), ("np.outer(a, b).ravel()", ["m * n"])],
+)
+def test_a_python_reference_tells_equal_sizes_apart_in_an_outputs_shape(init, body, shape):
+    write(outer_cu=OUTER, ref_py=f"import numpy as np\ndef reference(a, b):\n    return {body}\n")
+    said, made = init(
+        "outer.cu", "--reference", "ref.py", "--shape", "a=m", "--shape", "b=n", "--case", "m=16,n=16"
+    )
+    assert made["buffers"]["c"]["shape"] == shape
+    assert "left out" not in said
+
+
+def test_a_returned_shape_that_is_no_product_is_asked_for(init):
+    kernel = SCALE.replace("i < n", "i < n - 1").replace("x[i] * by", "(x[i + 1] - x[i]) * by")
+    write(diff_cu=kernel, ref_py="def reference(x, by):\n    return (x[1:] - x[:-1]) * by\n")
+    words = ("diff.cu", *LAUNCH, "--reference", "ref.py", "--case", "n=64,by=2")
+    said = init(*words, exit_code=1)
+    assert "shape [63], not [64]" in said
+    assert "--shape y=" in said
+    assert init(*words, "--shape", "y=n-1")[1]["buffers"]["y"]["shape"] == ["n-1"]
+
+
+def test_a_reference_that_needs_round_sizes_leaves_the_guess_standing(init):
+    write(scale_cu=SCALE, ref_py="def reference(x, by):\n    return x.reshape(-1, 4) * by\n")
+    said, _ = init(
+        "scale.cu", *LAUNCH, "--reference", "ref.py", "--case", "n=64,by=2", "--assume", "n % 4 == 0"
+    )
+    assert "y is taken to have the shape [n]" in said
 
 
 def test_zeros_never_cover_up_a_wrongly_guessed_shape(init):
