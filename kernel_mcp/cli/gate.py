@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from harness.errors import MachineError
+from harness.errors import HarnessError, MachineError
 from harness.referee import Referee
 from harness.select import resolve_device
 from kernel_mcp.cli import output
@@ -17,8 +17,9 @@ from kernel_mcp.cli.try_ import read_kernel
 from kernel_mcp.errors import Refusal
 from kernel_mcp.evidence.winner import Winner
 from kernel_mcp.gate import keys, summaries
+from kernel_mcp.gate.headers import Checkout
 from kernel_mcp.gate.pack import MANIFEST, BadPack, open_pack, write_pack
-from kernel_mcp.gate.verdict import Verdict, bad_signature, judge
+from kernel_mcp.gate.verdict import Verdict, bad_signature, judge, not_run
 from kernel_mcp.paths import writable_folder
 
 _INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -72,6 +73,14 @@ def approve(run: str, key: Path, out: Path | None, results: Path, as_json: bool)
 @click.option(
     "--threshold", default="3%", show_default=True, metavar="PERCENT", help="The slowdown that fails."
 )
+@click.option(
+    "--include",
+    "include_dirs",
+    multiple=True,
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="A folder of KERNEL.cu's headers.",
+)
 @click.option("--sanitize", is_flag=True, help="Also run the audit's memory and race checks.")
 @click.option("--junit", type=_OUTPUT, metavar="FILE", help="Write JUnit XML here.")
 @click.option("--summary", type=_OUTPUT, metavar="FILE", help="Write a Markdown summary here.")
@@ -83,6 +92,7 @@ def check(
     kernel: Path | None,
     public_key: Path,
     threshold: str,
+    include_dirs: tuple[Path, ...],
     sanitize: bool,
     junit: Path | None,
     summary: Path | None,
@@ -94,27 +104,46 @@ def check(
 
     It exits 1 on a bad signature, a wrong result, or a slowdown past the threshold in two measurements.
     """
-    share, key = _share(threshold), keys.read_public_key(public_key)
-    source = read_kernel(kernel) if kernel else None
-    reports = {
-        path: write for path, write in ((junit, summaries.junit), (summary, summaries.markdown)) if path
-    }
+
+    def record(verdict: Verdict) -> None:
+        for path, write in ((junit, summaries.junit), (summary, summaries.markdown)):
+            if path:
+                output.write_file(path, write(verdict, pack.stem))
+
+    try:
+        if include_dirs and not kernel:
+            raise click.UsageError("--include is for KERNEL.cu. Give one, or leave it out.")
+        checkout = Checkout(read_kernel(kernel), kernel.parent, include_dirs) if kernel else None
+        verdict = _run(pack, public_key, checkout, _share(threshold), sanitize, device, artifacts)
+    except (HarnessError, click.ClickException) as error:
+        record(not_run(str(error)))  # Or CI would show the last run's files as this one's.
+        raise
+    _tell(verdict, as_json)
+    record(verdict)
+    raise SystemExit(0 if verdict.status == "passed" else 1)
+
+
+def _run(
+    pack: Path,
+    public_key: Path,
+    checkout: Checkout | None,
+    share: float,
+    sanitize: bool,
+    device: str,
+    artifacts: Path | None,
+) -> Verdict:
+    key = keys.read_public_key(public_key)
     with tempfile.TemporaryDirectory(prefix="kernel-mcp-") as folder:
         try:
             manifest = open_pack(pack, key, Path(folder))
         except BadPack as error:
-            verdict = bad_signature(str(error))
-        else:
-            if device == "auto" and resolve_device(device) == "sim" and manifest.environment.timer != "model":
-                raise MachineError(
-                    "The pack was approved on a GPU, and there is none here. To check results alone, add --device sim."
-                )
-            with Referee.temporary(choose_device(device), artifacts, spare=False) as referee:
-                verdict = judge(referee, manifest, Path(folder), source, share, sanitize)
-    _tell(verdict, as_json)
-    for path, write in reports.items():
-        output.write_file(path, write(verdict, pack.stem))
-    raise SystemExit(0 if verdict.status == "passed" else 1)
+            return bad_signature(str(error))
+        if device == "auto" and resolve_device(device) == "sim" and manifest.environment.timer != "model":
+            raise MachineError(
+                "The pack was approved on a GPU, and there is none here. To check results alone, add --device sim."
+            )
+        with Referee.temporary(choose_device(device), artifacts, spare=False) as referee:
+            return judge(referee, manifest, Path(folder), checkout, share, sanitize)
 
 
 def _share(text: str) -> float:

@@ -9,6 +9,7 @@ from harness.outcome import CheckResult, Outcome
 from harness.recheck import Recheck, Rechecked, Timing, overall
 from harness.referee import Referee
 from harness.task import load_task
+from kernel_mcp.gate.headers import Checkout, find_headers
 from kernel_mcp.gate.pack import KERNEL, Environment, Manifest
 from kernel_mcp.text import duration
 
@@ -17,7 +18,7 @@ _WORDS = {"gpu": "GPU", "sm_count": "number of multiprocessors", "arch": "archit
 
 @dataclass(frozen=True)
 class Line:
-    group: Literal["signature", "correctness", "speed"]
+    group: Literal["setup", "signature", "correctness", "speed"]
     name: str
     result: CheckResult
     detail: str = ""
@@ -25,7 +26,7 @@ class Line:
 
 @dataclass(frozen=True)
 class Verdict:
-    status: Literal["passed", "bad_signature", "wrong_result", "slower"]
+    status: Literal["passed", "bad_signature", "wrong_result", "slower", "error"]
     message: str
     lines: list[Line]
     cause: Literal["pack", "kernel", "environment"] | None = None
@@ -42,22 +43,39 @@ def bad_signature(reason: str) -> Verdict:
     return Verdict("bad_signature", message, [Line("signature", "pack", "failed", reason)], "pack")
 
 
+def not_run(reason: str) -> Verdict:
+    return Verdict("error", f"The gate could not run. {reason}", [Line("setup", "gate", "failed", reason)])
+
+
 def judge(
-    referee: Referee, manifest: Manifest, folder: Path, source: str | None, threshold: float, sanitize: bool
+    referee: Referee,
+    manifest: Manifest,
+    folder: Path,
+    checkout: Checkout | None,
+    threshold: float,
+    sanitize: bool,
 ) -> Verdict:
-    """With `source`, that is paired against the approved kernel. Without, the recorded times are the measure."""
+    """A checkout's kernel is paired against the approved one. Without one, the recorded times are the measure."""
     task, approved_source = (
         load_task(folder / manifest.task_folder),
         (folder / KERNEL).read_text(encoding="utf-8"),
     )
     referee.require_room(task)
-    approved = referee.compile(task, approved_source)
-    changed = None if source is None else referee.compile(task, source)
+    approved, changed, is_changed, remarks = referee.compile(task, approved_source), None, False, []
+    if checkout:
+        headers = find_headers(checkout, task, folder / "beside")
+        changed = referee.compile(
+            task.model_copy(update={"include_dirs": headers.include_dirs}), checkout.source
+        )
+        is_changed = checkout.source != approved_source or bool(headers.edited)
+        remarks = [
+            f"{name} is the pack's, so an edit to yours is not tested. Give its folder with --include."
+            for name in headers.borrowed
+        ]
     now = Environment.of(referee.device, approved.artifact.toolchain if approved.artifact else None)
     changes = {
         name: (old, getattr(now, name)) for name, old in manifest.environment if old != getattr(now, name)
     }
-    is_changed = source not in (None, approved_source)
     recorded = (
         {} if "timer" in changes else {index: case.latency_ms for index, case in manifest.cases.items()}
     )
@@ -92,7 +110,7 @@ def judge(
         None if failed is None else "kernel" if blames_kernel else "environment",
         is_changed,
         changes,
-        _warnings(manifest, now, found, recorded if changed else {}, threshold),
+        remarks + _warnings(manifest, now, found, recorded if changed else {}, threshold),
         list(found.measurements) if found else [],
         now.timer,
     )

@@ -11,7 +11,7 @@ from harness.recheck import Rechecked, Timing
 from harness.referee import Referee
 from harness.stats import Ratio
 from kernel_mcp.gate import keys, pack, verdict
-from tests.kernel_mcp.support import VISIBLE_ONLY, WRONG, command, kernel, report
+from tests.kernel_mcp.support import VISIBLE_ONLY, WRONG, command, copy_of_task, kernel, report
 
 
 @pytest.fixture(scope="module")
@@ -109,6 +109,41 @@ def test_a_wrong_kernel_fails_and_its_text_stays_text(check, tmp_path, statement
     assert not any(
         markup in (tmp_path / "s.md").read_text() for markup in ("<img", "[a]", "://", "@all", "\x1b")
     )
+
+
+def test_an_edit_to_a_header_is_judged_wherever_the_checkout_keeps_it(check, approved, serve, tmp_path):
+    task = copy_of_task(tmp_path / "tasks", task=("[buffers]", 'include_dirs = ["include"]\n[buffers]'))
+    (task / "include").mkdir()
+    (task / "include/op.cuh").write_text(right := "#define OP(x) (3 * (x) + 1)\n")
+    agent, source = serve(tasks={"affine": task}), '#include "op.cuh"\n' + kernel(32, "y[i] = OP(x[i]);")
+    agent.start()
+    agent.call("submit", candidate=agent.call("compile", source=source)["candidate"])
+    agent.call("finish")
+    command("gate", "approve", agent.folder, "--key", approved / "key", "--out", file := tmp_path / "op.pack")
+    assert "op.cuh is the pack's" in check(source, file=file)["warnings"][0]
+    for place, flags in ((".", ()), ("include/0", ()), ("lib", ("--include", tmp_path / "lib"))):
+        (tmp_path / place).mkdir(parents=True, exist_ok=True)
+        (header := tmp_path / place / "op.cuh").write_text(right, "utf-8-sig", newline="\r\n")
+        same = check(source, *flags, file=file)
+        assert (same["kernel_changed"], len(same["warnings"])) == (False, 1)
+        header.write_text(right.replace("+ 1", "+ 2"))
+        broken = check(source, *flags, file=file, exit_code=1)
+        assert (broken["status"], broken["cause"]) == ("wrong_result", "kernel")
+        header.unlink()
+
+
+def test_a_gate_that_cannot_run_replaces_the_last_runs_files(check, approved, tmp_path):
+    check()
+    words = [
+        "check",
+        approved / "affine.pack",
+        "--public-key",
+        approved / "key",
+        "--junit",
+        tmp_path / "j.xml",
+    ]
+    command("gate", *words, exit_code=2)
+    assert ElementTree.parse(tmp_path / "j.xml").find(".//failure").get("type") == "error"
 
 
 def test_a_changed_machine_is_told_from_a_changed_kernel(check, altered):
