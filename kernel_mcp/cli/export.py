@@ -10,6 +10,7 @@ from harness.compile import Compiler, target_arch
 from harness.errors import HarnessError, MachineError
 from harness.files import write_atomically
 from harness.outcome import Outcome
+from harness.task.reach import size_conditions, unvaried_scalars
 from kernel_mcp.cli import output
 from kernel_mcp.cli.locate import find_run
 from kernel_mcp.cli.options import artifacts_option, json_option, results_option
@@ -23,6 +24,7 @@ from kernel_mcp.paths import new_folder
 @click.option("--out", metavar="DIR", help="A new folder.  [default: NAME-export]")
 @click.option("--name", metavar="NAME", help="For the files and the C++ function.  [default: the task's]")
 @click.option("--arch", "archs", multiple=True, metavar="ARCH", help="Also build for this, such as sm_80.")
+@click.option("--any-size", is_flag=True, help="Also launch at sizes that the task's cases say nothing of.")
 @artifacts_option
 @results_option
 @json_option
@@ -31,6 +33,7 @@ def export(
     out: str | None,
     name: str | None,
     archs: tuple[str, ...],
+    any_size: bool,
     artifacts: Path | None,
     results: Path,
     as_json: bool,
@@ -50,12 +53,13 @@ def export(
     compiler = Compiler(store.store / "artifacts", artifacts)
     targets = dict.fromkeys([row.lock.device.arch, *(target_arch(arch, compiler.archs) for arch in archs)])
     built = [_build(compiler, winner, arch) for arch in targets]
-    caveats = _caveats(winner, built)
+    sizes = size_conditions(winner.task)
+    caveats = _caveats(winner, built, sizes, any_size)
     origin = f"It won {row.id}. The SHA-256 of its source is {winner.candidate.source_hash}."
     if row.lock.device.kind == "gpu":
         gain = output.speedup(**winner.measurement.speedup.model_dump()).replace("×", "x")
         origin += f" On {row.lock.device.name} it was audited at {gain} its baseline."
-    files = export_files(name, winner.task, built, [origin, *caveats])
+    files = export_files(name, winner.task, built, [origin, *caveats], () if any_size else sizes)
     try:
         for file, content in files.items():
             write_atomically(folder / file, content)
@@ -88,8 +92,13 @@ def _build(compiler: Compiler, winner: Winner, arch: str) -> Artifact:
     return compiled.artifact
 
 
-def _caveats(winner: Winner, built: list[Artifact]) -> list[str]:
+def _caveats(winner: Winner, built: list[Artifact], sizes: list[str], any_size: bool) -> list[str]:
     judged_with = winner.candidate.build.toolchain
+    elsewhere = "may be wrong or unsafe" if any_size else "refuses to launch, unless exported with --any-size"
+    unvaried = ", ".join(
+        f"{name} = {value:.9g}" if isinstance(value, float) else f"{name} = {value}"
+        for name, value in unvaried_scalars(winner.task).items()
+    )
     remarks = {
         "It has run only on the simulator, and no GPU has checked or timed it.": winner.session.lock.device.kind
         == "sim",
@@ -97,5 +106,7 @@ def _caveats(winner: Winner, built: list[Artifact]) -> list[str]:
         f"It was judged as built by {judged_with}, but this is built by {built[0].toolchain}.": judged_with
         != built[0].toolchain,
         f"Its builds for {', '.join(each.arch for each in built[1:])} were never run.": len(built) > 1,
+        f"It was checked only where {' and '.join(sizes)}. At other sizes it {elsewhere}.": bool(sizes),
+        f"Every case has {unvaried}, so it may be wrong for other values.": bool(unvaried),
     }
     return [remark for remark, applies in remarks.items() if applies]

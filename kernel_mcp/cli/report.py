@@ -14,7 +14,8 @@ from kernel_mcp.cli.options import json_option, results_option
 from kernel_mcp.evidence import records
 from kernel_mcp.evidence.documents import Dossier, timer_fields
 from kernel_mcp.evidence.illustrations import refresh
-from kernel_mcp.evidence.report import decision_of, terms_of
+from kernel_mcp.evidence.report import decision_of, note_of_terms, terms_of
+from kernel_mcp.evidence.winner import require_unaltered
 from kernel_mcp.session.books import Books
 
 _AMOUNT = click.FloatRange(0, 1e18)
@@ -46,9 +47,10 @@ def report(run: str, results: Path, as_json: bool, **terms: Any) -> None:
     if wrong := [name for name, value in given.items() if math.isnan(value)]:
         raise click.BadParameter("it must be a number.", param_hint=f"--{wrong[0].replace('_', '-')}")
     store, row = find_run(run, results)
+    require_unaltered(store, row)
     Books(store, row.id).story()
     with store.write() as db:
-        records.add_to_note(db, row.id, "terms", given)
+        records.add_to_note(db, row.id, "terms", note_of_terms(Dossier.read(db, row.id), given))
         dossier = Dossier.read(db, row.id)
     decision = decision_of(dossier, locked_task(store.store, row.lock))
     refresh(store, row.id)

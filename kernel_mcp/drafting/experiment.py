@@ -103,6 +103,7 @@ def lay_out_experiment(draft: Draft, order: Order, manifest: Manifest) -> None:
 
 
 def _read_case(table: Table, signature: Signature, folder: Path) -> _Case:
+    table.allow_only(("arguments", "comparisons", "purpose", "size_summary"))
     arguments, comparisons = (_objects(table, key) for key in ("arguments", "comparisons"))
     if len(arguments) != len(signature.parameters):
         raise table.error(
@@ -111,6 +112,7 @@ def _read_case(table: Table, signature: Signature, folder: Path) -> _Case:
         )
     case = _Case(table.choice("purpose", _PURPOSES), {}, {}, {}, {}, {})
     for argument, parameter in zip(arguments, signature.parameters, strict=True):
+        argument.allow_only(("kind", "bytes", "input_file", "direction", "type", "value"))
         argument.require("kind", '"buffer" or "scalar"')
         if (argument.choice("kind", ("buffer", "scalar")) == "buffer") != parameter.is_pointer:
             raise argument.error(
@@ -120,6 +122,7 @@ def _read_case(table: Table, signature: Signature, folder: Path) -> _Case:
     written = [name for name, direction in case.directions.items() if direction != "input"]
     compared = set()
     for comparison in comparisons if written else ():
+        comparison.allow_only(("output_index", "dtype", "absolute_tolerance", "relative_tolerance"))
         comparison.require("output_index", "0")
         name = written[comparison.integer("output_index", 0, 0, len(written) - 1)]
         compared.add(name)

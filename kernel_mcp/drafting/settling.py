@@ -11,6 +11,7 @@ from harness.lock import Lock
 from harness.referee import Referee
 from harness.survey import Deviation, Survey, Surveyed
 from harness.task import Case, Task
+from harness.task.reach import hidden
 from kernel_mcp.drafting.cuda_files import zeroing
 from kernel_mcp.drafting.draft import Draft, DraftCase
 from kernel_mcp.drafting.proposals import redrawn_case, resized_cases
@@ -68,6 +69,9 @@ class Settler:
     def settle(self) -> Lock | None:
         """None if only a GPU can check the task. Raises `UnfitError`, whose text describes no holdout."""
         draft = self._draft
+        task = draft.save()
+        if task.holdout_cases and hidden(task) == "nothing":
+            raise UnfitError("The holdout repeats a visible case, so it hides nothing. Give it other data.")
         self._measure_own_cases()
         own = list(self._measured)
         for case in resized_cases(draft):

@@ -8,13 +8,20 @@ from sqlite_utils import Database
 from harness.compile.lexer import scan
 from harness.task import Task
 
-MARK = "// An agent wrote this reference, through create_task. It is not independent."
+MARK = "// An agent gave this kernel to create_task. As a reference, it is not independent."
 """It travels with the file, to other tasks and other results folders."""
 
 
 def remember_authored(db: Database, task: Task) -> None:
     """For a copy from which the mark has been taken."""
-    db.execute("insert or ignore into authored values (?)", [_code_hash(task.reference_source or "")])
+    for source in filter(None, (task.reference_source, task.initial_source)):
+        _remember(db, source)
+
+
+def remember_winner(db: Database, task: Task, source: str) -> None:
+    """It may be made a later task's reference. An agent that hands in the operator's own has not written it."""
+    if _code_hash(source) != _code_hash(task.reference_source or ""):
+        _remember(db, source)
 
 
 def reference_fields(db: Database, task: Task) -> dict[str, Any]:
@@ -26,6 +33,10 @@ def reference_fields(db: Database, task: Task) -> dict[str, Any]:
     )
     kind = "cuda" if source is not None else "python" if task.reference else "saved outputs"
     return {"kind": kind, "author": "agent" if is_agents else "operator", "independent": not is_agents}
+
+
+def _remember(db: Database, source: str) -> None:
+    db.execute("insert or ignore into authored values (?)", [_code_hash(source)])
 
 
 def _code_hash(source: str) -> str:

@@ -1,9 +1,11 @@
 """Go or no-go: whether a run has earned an integration test, and what it would take to know."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from harness.frozen import Frozen
+from harness.task.reach import Hidden
 
 Result = Literal["passed", "failed", "missing"]
 _MS_IN_AN_HOUR = 3_600_000
@@ -54,14 +56,14 @@ class Decision:
     missing_options: tuple[str, ...]
 
 
-def decide(summary: dict[str, Any], terms: Terms, has_holdout: bool) -> Decision:
+def decide(summary: dict[str, Any], terms: Terms, hidden: Hidden) -> Decision:
     figures = work_out(terms, summary["cost"]["device_seconds"])
     missing = tuple(
         f"--{name.replace('_', '-')}" for name, value in terms if value is None and name != "model_tokens"
     )
     conditions = (
         Condition("independent_reference", "An independent reference", *_reference(summary)),
-        Condition("holdout", "A passed holdout", *_holdout(summary, has_holdout)),
+        Condition("holdout", "A passed holdout", *_holdout(summary, hidden)),
         Condition("significant_win", "A significant win, measured on a GPU", *_win(summary)),
         Condition("payback", "Payback within the limit", *_payback(terms, figures, missing)),
     )
@@ -86,6 +88,7 @@ def work_out(terms: Terms, gpu_seconds: float) -> Economics:
     hours = None if saved_ms is None else saved_ms / _MS_IN_AN_HOUR
     saving = _product(hours, terms.gpu_hour_price)
     months = cost / saving if cost is not None and saving is not None and saving > 0 else None
+    months = None if months == math.inf else months
     return Economics(engineer, terms.model_cost, gpu, cost, hours, saving, months)
 
 
@@ -98,17 +101,24 @@ def _reference(summary: dict[str, Any]) -> tuple[Result, str]:
         return "passed", "The operator gave the reference."
     return (
         "failed",
-        "An agent wrote the reference. Make the task again with `kernel-mcp init` and one of your own.",
+        "An agent wrote the reference, or handed its code in. Make the task again with `kernel-mcp init` and a "
+        "reference of other code, such as your own in NumPy or PyTorch.",
     )
 
 
-def _holdout(summary: dict[str, Any], has_holdout: bool) -> tuple[Result, str]:
+def _holdout(summary: dict[str, Any], hidden: Hidden) -> tuple[Result, str]:
     audit = summary["audit"]
-    if not has_holdout:
-        return "missing", 'The task has none. Add a case with purpose = "holdout", and run a new trial.'
+    if hidden == "nothing":
+        step = 'Add a case with purpose = "holdout", and run a new trial.'
+        return "missing", f"The task has none that differs from its visible cases. {step}"
     if unaudited := _unaudited(summary):
         return "missing", unaudited
     if audit["checks"]["holdout"] == "passed":
+        if hidden == "values":
+            return (
+                "passed",
+                "The winner is right on new values. It was tried only at the sizes that the agent saw.",
+            )
         return "passed", "The winner is right on cases that the agent never saw."
     if any(
         "failed" in (r["checks"]["holdout"], r["checks"]["holdout_values"]) for r in audit["rejected_leaders"]
@@ -140,8 +150,10 @@ def _unaudited(summary: dict[str, Any]) -> str | None:
 
 
 def _payback(terms: Terms, figures: Economics, missing: tuple[str, ...]) -> tuple[Result, str]:
-    if any(value is not None and value <= 0 for value in (terms.saved_ms, figures.saving_per_month)):
+    if any(value is not None and value <= 0 for value in (terms.saved_ms, terms.calls_per_month)):
         return "failed", "The application saves nothing, so the pilot never pays back."
+    if terms.gpu_hour_price == 0 or (not missing and figures.payback_months is None):
+        return "failed", "The GPU hours saved are worth nothing at that price, so the pilot never pays back."
     if figures.payback_months is None or terms.payback_limit is None:
         how = " Measure --saved-ms end to end in the application, not in the kernel." * (
             "--saved-ms" in missing

@@ -14,7 +14,7 @@ from harness.referee import altered_task_files, locked_task
 from kernel_mcp.evidence import documents
 from kernel_mcp.evidence.database import Results
 from kernel_mcp.evidence.documents import Dossier
-from kernel_mcp.evidence.records import read_profiles
+from kernel_mcp.evidence.records import read_profiles, read_story
 from kernel_mcp.evidence.report import report_digest
 from kernel_mcp.evidence.requests import best_case
 
@@ -55,8 +55,19 @@ class RunFolder:
                 for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
                     leftover.unlink()
 
-    def put_report(self, page: bytes, digest: str) -> None:
+    def withdraw_report(self) -> None:
+        """If the server ends before it draws the next, no report is better than one with a wrong verdict."""
         with self._results.explaining_failures(), self._results.holds.hold(f"{self._session}/folder"):
+            with self._results.write() as db:
+                db.execute("update reports set digest = '' where session = ?", [self._session])
+            (self.path / REPORT).unlink(missing_ok=True)
+
+    def put_report(self, page: bytes, digest: str, state: str) -> None:
+        """Unless the session has left the `state` that the page shows."""
+        with self._results.explaining_failures(), self._results.holds.hold(f"{self._session}/folder"):
+            with self._results.read() as db:
+                if read_story(db, self._session).session.state != state:
+                    return
             self._write({REPORT: page})
             with self._results.write() as db:
                 db.execute("insert or replace into reports values (?, ?)", [self._session, digest])

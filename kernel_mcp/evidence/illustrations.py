@@ -77,7 +77,8 @@ class Illustrator:
                 folder.publish()
             digest = report_digest(dossier)
             if afresh or not shown or shown[0] != digest:
-                folder.put_report(self._make(_Render(report_data(dossier, task), png), _Page).html, digest)
+                page = self._make(_Render(report_data(dossier, task), png), _Page)
+                folder.put_report(page.html, digest, dossier.story.session.state)
         return png
 
     def _draw(self, dossier: Dossier, task: Task) -> bytes:

@@ -72,7 +72,12 @@ class Publisher:
                 RunFolder(self._results, session).publish()
                 self.illustrate(session)
             except HarnessError as error:
-                _log.warning("%s is not up to date: %s", session, error)
+                _log.warning(
+                    "%s is not up to date: %s `kernel-mcp verify %s --rebuild` mends it.",
+                    session,
+                    error,
+                    session,
+                )
             except Exception:
                 _log.exception("Publishing %s failed", session)
 

@@ -6,20 +6,35 @@ import json
 
 from harness.profile.ceilings import roofline
 from harness.task import Task
+from harness.task.reach import hidden
 from kernel_mcp.evidence import documents
 from kernel_mcp.evidence.decision import Decision, Terms, decide
 from kernel_mcp.evidence.documents import Document, Dossier
+
+_SAVED_BY = "saved_by"
 
 
 def terms_of(dossier: Dossier) -> Terms:
     """What the user gave, over what the agent's client reported."""
     reported = dossier.notes.get("model_usage", {})
     usage = {"model_cost": reported.get("cost"), "model_tokens": reported.get("tokens")}
-    return Terms(**usage | dossier.notes.get("terms", {}))
+    given = dict(dossier.notes.get("terms", {}))
+    if given.pop(_SAVED_BY, None) != _leader_hash(dossier):
+        given.pop("saved_ms", None)
+    return Terms(**usage | given)
+
+
+def note_of_terms(dossier: Dossier, given: Document) -> Document:
+    """A saving was measured on one kernel, and says nothing of a later winner."""
+    return given | ({_SAVED_BY: _leader_hash(dossier)} if "saved_ms" in given else {})
+
+
+def _leader_hash(dossier: Dossier) -> str | None:
+    return dossier.best.source_hash if dossier.best else None
 
 
 def decision_of(dossier: Dossier, task: Task) -> Decision:
-    return decide(documents.summary(dossier, task), terms_of(dossier), bool(task.holdout_cases))
+    return decide(documents.summary(dossier, task), terms_of(dossier), hidden(task))
 
 
 def report_digest(dossier: Dossier) -> str:

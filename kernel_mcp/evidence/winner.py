@@ -12,6 +12,11 @@ from kernel_mcp.evidence.documents import Dossier
 from kernel_mcp.evidence.records import CandidateRow, SessionRow
 
 
+def require_unaltered(results: Results, session: SessionRow) -> None:
+    if altered_task_files(results.store, session.lock):
+        raise Refusal(f"The locked task of {session.id} was altered. `kernel-mcp verify` names the files.")
+
+
 @dataclass(frozen=True)
 class Winner:
     session: SessionRow
@@ -36,8 +41,7 @@ class Winner:
             raise Refusal(
                 f"{run} has no winner: nothing passed the audit as faster than its baseline. {step}"
             )
-        if altered_task_files(results.store, session.lock):
-            raise Refusal(f"The locked task of {run} was altered. `kernel-mcp verify` names the files.")
+        require_unaltered(results, session)
         return cls(session, locked_task(results.store, session.lock), dossier.best, story.best)
 
     @property

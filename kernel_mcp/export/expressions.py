@@ -3,7 +3,7 @@
 import keyword
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from harness import c_numbers
 from harness.expr import Expression, Node, parse_expression
@@ -22,12 +22,14 @@ _CPP_KEYWORDS = re.compile(r"new|delete|class|this|template|default|operator|pri
 
 
 class Dialect(ABC):
-    def __init__(self, types: Mapping[str, str]) -> None:
-        """`types` has the element type of each scalar."""
-        self._types = types
+    def __init__(self, types: Mapping[str, str], huge: Collection[str] = ()) -> None:
+        """`types` has each scalar's element type. The `huge` were judged at 2^63 or more, and so as unsigned."""
+        self._types, self._huge = types, huge
 
     def __call__(self, expression: Expression | str) -> str:
         root = (parse_expression(expression) if isinstance(expression, str) else expression).root
+        if root.kind == "name" and self._types.get(root.text) == "uint64":
+            return self.name(root.text)
         code = self._write(root)[0]
         is_wrapped = root.kind in ("binary", "unary", "?") and _is_one_bracket(code)
         return code[1:-1] if is_wrapped else code
@@ -62,7 +64,8 @@ class Dialect(ABC):
         if node.kind == "number":
             return self._number(node.number), node.number.type
         if node.kind == "name":
-            type_name = "float64" if "float" in self._types.get(node.text, "") else "int64"
+            whole = "uint64" if node.text in self._huge else "int64"
+            type_name = "float64" if "float" in self._types.get(node.text, "") else whole
             return self._operand(node.text, type_name), type_name
         first, *rest = map(self._write, node.operands)
         if node.kind == "cast":
@@ -140,6 +143,8 @@ class Cpp(Dialect):
         return f"{name}_" if name in ("stream", "call") or _CPP_KEYWORDS.fullmatch(name) else name
 
     def _operand(self, name: str, type_name: str) -> str:
+        if (self._types.get(name), type_name) == ("uint64", "int64"):
+            return f"call.whole({self.name(name)})"
         return f"({_CPP_TYPES[type_name]}){self.name(name)}" if name in self._types else "call.sm_count"
 
     def _number(self, number: c_numbers.Number) -> str:

@@ -31,9 +31,12 @@ _CPP_TYPES = {
 
 
 def export_files(
-    name: str, task: Task, artifacts: Sequence[Artifact], provenance: Sequence[str]
+    name: str, task: Task, artifacts: Sequence[Artifact], provenance: Sequence[str], sizes: Sequence[str] = ()
 ) -> dict[str, bytes]:
-    """By path. `artifacts` are of one source, the judged architecture's first. `name` is an identifier."""
+    """By path. `artifacts` are of one source, the judged architecture's first. `name` is an identifier.
+
+    `sizes` are conditions to require beside the task's own.
+    """
     judged, signature = artifacts[0], parse_signature(task.signature)
     rule = read_rule(judged.source)
     steps = read_steps(task, rule, judged)
@@ -41,6 +44,7 @@ def export_files(
         if read_steps(task, rule, other) != steps:
             raise HarnessError(f"The kernels take other parameters on {other.arch}. Leave that --arch out.")
     types = {name: each.dtype for name, each in signature.scalars.items()}
+    huge = {name for case in task.cases for name, value in case.scalars.items() if value >= 1 << 63}
     buffers = {buffer.name: buffer for buffer in task.cases[0].buffers}
     remarks = [
         *provenance,
@@ -60,7 +64,7 @@ def export_files(
             ]
             for scalar in types
         },
-        "assume": task.assume,
+        "assume": [*task.assume, *sizes],
         "workspaces": rule.workspaces,
         "steps": steps,
         "cubins": {each.arch: [each.cubin, *([each.tile.cubin] if each.tile else [])] for each in artifacts},
@@ -75,8 +79,8 @@ def export_files(
         .read_text(encoding="utf-8")
         .split('"""\n', 1)[1]
         .strip(),
-        "py": Python(types),
-        "cpp": Cpp(types),
+        "py": Python(types, huge),
+        "cpp": Cpp(types, huge),
         "cpp_types": _CPP_TYPES,
     }
     templates = {

@@ -105,5 +105,6 @@ def _draft(order: Order, folder: Path) -> Draft:
             )
     if max(case.nbytes for case in draft.save().cases) > _MOST_CASE_BYTES:
         raise Refusal("A case's buffers take over 1 GiB. Use smaller sizes.")
-    draft.put("reference.cu", f"{draft.get('reference.cu')}\n{MARK}\n")
+    for file in ("reference.cu", "initial.cu"):
+        draft.put(file, f"{draft.get(file)}\n{MARK}\n")
     return draft

@@ -1,11 +1,14 @@
 """Closing a session: wait for the work in flight, audit leaders until one passes, and seal the record."""
 
+import contextlib
 import logging
 import time
 
 from harness.errors import HarnessError, MachineError
-from harness.referee import Referee, altered_task_files
+from harness.referee import Referee, altered_task_files, locked_task
 from kernel_mcp.evidence import records
+from kernel_mcp.evidence.authorship import remember_winner
+from kernel_mcp.evidence.folder import RunFolder
 from kernel_mcp.evidence.records import Story
 from kernel_mcp.session.books import Books
 
@@ -71,4 +74,10 @@ def _audit(books: Books, referee: Referee, story: Story) -> None:
 def _seal(books: Books, **columns: str) -> Story:
     with books.results.write() as db:
         records.update_session(db, books.session, state="closed", ended_at=time.time(), **columns)
-        return records.read_story(db, books.session)
+        story = records.read_story(db, books.session)
+        if story.leader:
+            source = records.read_candidate(db, books.session, story.leader.candidate).source
+            remember_winner(db, locked_task(books.results.store, story.session.lock), source)
+    with contextlib.suppress(HarnessError):  # Publishing meets the same fault, and reports it.
+        RunFolder(books.results, books.session).withdraw_report()
+    return story

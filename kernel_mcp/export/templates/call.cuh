@@ -50,6 +50,10 @@ cudaError_t load_kernel(Binary* binaries, int count, Symbol symbol, int device, 
 }
 #endif
 
+#ifdef __NVCC__
+#pragma nv_diag_suppress 177  // Few rules use every member.
+#endif
+
 // One run of the launch rule. The first fault is remembered, and nothing is queued until run().
 class Call {
   public:
@@ -73,6 +77,7 @@ class Call {
 
     void require(bool holds) { note(holds ? cudaSuccess : cudaErrorInvalidValue); }
 
+    template <class T> long long whole(T a) { return require(a >> 63 == 0), a; }
     template <class T> T min(T a, T b) { return b < a ? b : a; }
     template <class T> T max(T a, T b) { return a < b ? b : a; }
     template <class T> T divide(T a, T b) { return require(b != 0), b ? a / b : 0; }
@@ -90,7 +95,7 @@ class Call {
         places_.push_back({name, const_cast<void*>(data), bytes, is_written, false});
     }
 
-    [[maybe_unused]] void workspace(const char* name, long long bytes) {
+    void workspace(const char* name, long long bytes) {
         require(bytes >= 0);
         places_.push_back({name, nullptr, size_t(max(bytes, 1LL)), true, true});
     }
@@ -117,14 +122,14 @@ class Call {
         return argument;
     }
 
-    [[maybe_unused]] Argument tensor_map(const char* name, int type, long long offset, Sizes dims, Sizes strides,
+    Argument tensor_map(const char* name, int type, long long offset, Sizes dims, Sizes strides,
                                          Sizes box, Sizes element_strides, long long swizzle,
                                          long long l2_promotion, bool fills_with_nan) {
         const Sizes map{type, offset, min(swizzle / 32, 3LL), min(l2_promotion / 64, 3LL), fills_with_nan};
         return {std::array<char, 8>{}, memory(name).place, map, dims, strides, box, element_strides};
     }
 
-    [[maybe_unused]] void zero(const char* name) { steps_.push_back({-1, {}, {}, {}, 0, false, {memory(name)}}); }
+    void zero(const char* name) { steps_.push_back({-1, {}, {}, {}, 0, false, {memory(name)}}); }
 
     void launch(int kernel, Sizes grid, Sizes block, Sizes cluster, long long shared_bytes, bool is_cooperative,
                 std::vector<Argument> arguments) {

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from harness.task import load_task
+from tests.kernel_mcp.support import report
 
 SIGNATURE = 'extern "C" __global__ void column_sums(const float* a, float* sums, int m, int n)'
 # It relies on the zeros that that tool's runner puts in an output.
@@ -76,6 +77,17 @@ def test_an_experiment_imports_with_its_own_flags_and_runs_a_session(init, cases
     assert agent.call("submit", candidate=name)["is_best"]
     checks = agent.call("finish")["audit"]["checks"]
     assert checks["holdout"] == checks["holdout_values"] == checks["measurement"] == "passed"
+    assert "only at the sizes" in report("report", agent.folder)["conditions"][1]["detail"]
+    sizes = "(m == 3 && n == 5) || (m == 6 && n == 32)"
+    for out, flags in (("pinned", ()), ("free", ["--any-size"])):
+        assert sizes in " ".join(report("export", agent.folder, "--out", out, *flags)["warnings"])
+        for file in ("sums_kernel.py", "sums_launcher.cu"):
+            assert ("call.require(" in Path(out, file).read_text()) is (out == "pinned")
+
+
+def test_a_holdout_that_repeats_a_visible_case_is_refused(init, cases):
+    Path("input_cases.json").write_text(json.dumps([*cases, case(6, 32, purpose="holdout")]))
+    assert "hides nothing" in init(*FLAGS, exit_code=1)
 
 
 def test_a_configuration_saved_on_windows_gives_the_same_task_and_zeros_where_the_kernel_needs_them(
@@ -112,7 +124,10 @@ def test_a_configuration_saved_on_windows_gives_the_same_task_and_zeros_where_th
         ('"int32"', '"float32"', "but m is int32 in the signature"),
         ('"correctness"', '"corectness"', "Did you mean 'correctness'?"),
         ('"output_index": 0', '"output_index": 1', "must be from 0 to 0"),
-        ('"comparisons": [{', '"comparisons": [], "unused": [{', "has none for sums"),
+        ('"comparisons": [{', '"comparisons": [], "size_summary": [{', "has none for sums"),
+        ('"absolute_tolerance"', '"atol"', "comparisons[0].atol: unknown key"),
+        ('"purpose"', '"purpse"', "Did you mean 'purpose'?"),
+        ('"direction": "output"', '"directon": "output"', "Did you mean 'direction'?"),
         ('{"kind": "scalar", "type": "int32", "value": 3}, ', "", "has 3 entries, but the signature has 4"),
     ],
 )

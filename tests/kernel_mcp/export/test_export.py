@@ -179,6 +179,34 @@ def test_nvcc_builds_the_launcher_from_the_kernels_source_too(exported):
     assert (exported.folder / "k_launcher.o").stat().st_size
 
 
+SEEDED = """// @launch k<<<1, 1>>>(y, seed, seed >> 60)
+extern "C" __global__ void k(float* y, unsigned long long seed, int top) { *y = seed + top; }
+"""
+
+
+@needs_compilers
+@pytest.mark.parametrize("judged", [5, 0x9E3779B97F4A7C15])
+def test_a_seed_of_64_bits_arrives_whole_or_is_refused_and_a_plain_launcher_has_no_warning(
+    exported, tmp_path, judged
+):
+    (tmp_path / "k.cu").write_text(SEEDED)
+    (tmp_path / "task.toml").write_text(
+        'description = "Nothing."\nsignature = "__global__ void k(float* y, unsigned long long seed)"\n'
+        'reference = "k.cu"\ninitial = "k.cu"\n[buffers]\ny = { shape = [1], direction = "output" }\n'
+        f'[[cases]]\npurpose = "performance"\nscalars = {{ seed = {judged} }}\n'
+    )
+    artifact = Compiler().compile(SEEDED, arch="sm_90a").artifact
+    for name, content in export_files("k", load_task(tmp_path), [artifact], []).items():
+        (tmp_path / name).write_bytes(content)
+    call = f"launch_k((float*)256, 0x9E3779B97F4A7C15, 0) != {int(judged == 5)}"
+    (tmp_path / "main.cpp").write_text(f'#include "k_launcher.cu"\nint main() {{ return {call}; }}')
+    build(tmp_path, "g++", "-std=c++17", *exported.includes, "main.cpp", exported.folder / "fake.so")
+    queued = build(tmp_path, "./a.out", env={"k": "8 8 4"})
+    assert queued.split()[-2:] == ([] if judged == 5 else ["157c4a7fb979379e", "09000000"])
+    if judged == 5:
+        build(tmp_path, NVCC, "-c", "-Werror=all-warnings", "k_launcher.cu")
+
+
 def expression(rng, depth):
     if not depth:
         return rng.choice(["n", "m", "f", "3", "7u", "0", "-5", "2.5f", "0.1", "sizeof(int)", "40ll"])

@@ -4,7 +4,7 @@ import tomllib
 import pytest
 
 from kernel_mcp.evidence.authorship import MARK
-from tests.kernel_mcp.support import kernel, report
+from tests.kernel_mcp.support import copy_of_task, kernel, report
 
 DRAFT = {"description": "3x + 1", "reference": kernel(1), "cases": ["n=128"], "values": ["x=integers(-9, 9)"]}
 
@@ -39,6 +39,21 @@ def test_an_agents_task_runs_and_its_reference_is_never_called_independent(serve
     other = serve(tasks={"laundered": copy})
     other.start()
     assert other.evidence("summary.json")["reference"]["independent"] is False
+    assert MARK in (folder / "initial.cu").read_text()
+
+
+def test_an_agents_winner_is_no_independent_reference_for_a_later_task(agent, serve, tmp_path):
+    agent.submit(64, "y[i] = 1 + x[i] * 3;")
+    agent.call("finish")
+    for name, source in (
+        ("won", (agent.folder / "best.cu").read_text()),
+        ("own", kernel(2, "y[i] = 1 + 3 * x[i];")),
+    ):
+        folder = copy_of_task(tmp_path, name, task=("reference.py", "reference.cu"))
+        (folder / "reference.cu").write_text(source)
+        later = serve(tasks={name: folder})
+        later.start()
+        assert later.evidence("summary.json")["reference"]["independent"] is (name == "own")
 
 
 @pytest.mark.parametrize(
