@@ -11,7 +11,7 @@ class Identity:
     agent: str
     task: str | None = None
     trial: int | None = None
-    """With `task`, it confines the agent to one session, so that its repeats cannot learn from each other."""
+    """It confines the agent to one repeat, so that they cannot learn from each other."""
 
     def owns(self, agent: str, task: str, trial: int) -> bool:
         return agent == self.agent and self.task in (None, task) and self.trial in (None, trial)

@@ -10,17 +10,28 @@ from typing import Any
 from harness.select import SIMULATOR_NOTICE
 from harness.stats import combined_ratio
 from harness.timing import GPU_MARGIN
-from kernel_mcp.arena.entries import Entry
+from kernel_mcp.arena.entries import LEFT_OPEN, Entry
 from kernel_mcp.errors import Refusal
 
 SCHEMA_VERSION = 1
 THRESHOLDS = (1, 1.5, 2)
+_FEWEST_ORDERS = 40
+"""If the sessions can be dealt to two agents in fewer ways, chance gives a clean sweep over one time in twenty.
+
+Student's interval does not see that, as scores with a floor at 1 are far from normal, and often tie.
+"""
+_FEW_SESSIONS = 30
 Document = dict[str, Any]
 ByTask = dict[str, list[Entry]]
 
 
 def compare(entries: Sequence[Entry], outside: int = 0) -> Document:
     """Raises `Refusal` for sessions that were not on equal terms."""
+    if left := [f"{entry.run_id} ({entry.agent})" for entry in entries if entry.outcome == LEFT_OPEN]:
+        raise Refusal(
+            f"Still open: {', '.join(left[:10])}{', ...' * (len(left) > 10)}. An agent could raise its score by "
+            "leaving its bad sessions so. Close each with `kernel-mcp finish RUN`, or leave it out with --without RUN."
+        )
     scored = [entry for entry in entries if entry.is_scored]
     terms = _common_terms([entry for entry in scored if entry.terms])
     played: dict[str, ByTask] = {entry.agent: defaultdict(list) for entry in entries}
@@ -146,16 +157,20 @@ def _pair(first: str, second: str, ours: ByTask, theirs: ByTask) -> Document:
     differences = [fmean(x) - fmean(y) for x, y in zip(a, b, strict=True)]
     groups = [(sign / len(a), logs) for sign, side in ((1, a), (-1, b)) for logs in side]
 
-    def judged(low: float | None, high: float | None) -> Document:
+    # Only the tasks on which some sessions differ could have come out another way.
+    varied = [(x, y) for x, y in zip(a, b, strict=True) if max(x + y) - min(x + y) > math.log(GPU_MARGIN)]
+
+    def judged(low: float | None, high: float | None, orders: int) -> Document:
         winner = first if low and low > GPU_MARGIN else second if high and high < 1 / GPU_MARGIN else None
+        winner = winner if orders >= _FEWEST_ORDERS else None
         return {"low": low, "high": high, "winner": winner, "verdict": "decided" if winner else "undecided"}
 
     return {
         "first": first,
         "second": second,
         "ratio": math.exp(fmean(differences)),
-        **judged(*_interval(groups)),
-        "across_tasks": judged(*_interval([(1.0, differences)])),
+        **judged(*_interval(groups), math.prod(math.comb(len(x + y), len(x)) for x, y in varied)),
+        "across_tasks": judged(*_interval([(1.0, differences)]), 2 ** len(varied)),
     }
 
 
@@ -175,10 +190,19 @@ def _notes(entries: Sequence[Entry], uneven: list[str], outside: int, terms: Doc
     unscored = Counter(entry.outcome.replace("_", " ") for entry in entries if not entry.is_scored)
     counted = ", ".join(f"{count} {kind}" for kind, count in unscored.items())
     authored = sorted({entry.task for entry in entries if not entry.is_independent})
+    scored = Counter(entry.agent for entry in entries if entry.is_scored)
+    costed = Counter(entry.agent for entry in entries if entry.is_scored and entry.model_usage)
+    partial = ", ".join(
+        f"{name} ({count} of {scored[name]})" for name, count in costed.items() if count < scored[name]
+    )
     notes = {
         SIMULATOR_NOTICE: terms.get("timer") == "model",
         f"Not scored, as they say nothing of the agent: {counted}.": unscored,
         f"Left out, as some agent has no scored session on them: {', '.join(uneven)}.": uneven,
+        f"Tokens and cost are the mean of only the sessions that reported them: {partial}.": partial,
+        f"With under {_FEW_SESSIONS} sessions each, intervals are too narrow where repeats happen to agree.": (
+            1 < min(scored.values(), default=0) < _FEW_SESSIONS
+        ),
         f"An agent wrote the reference of {', '.join(authored)}.": authored,
         f"{outside} sessions in this folder are no part of its arena, and are left out.": outside,
         "Trust is local: an agent with a shell or a file tool could have read the holdouts.": any(

@@ -1,6 +1,7 @@
 """Reads what a comparison needs of each session. SQLite picks the fields out, as there may be thousands."""
 
 import json
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +12,8 @@ from kernel_mcp.arena.register import INTERRUPTION, SCORED
 from kernel_mcp.evidence.records import Standing, pick_leader
 from kernel_mcp.session.grants import NEW_TRIAL
 
+LEFT_OPEN = "open"
+"""With no arena to close it."""
 _SESSIONS = """
 select id, agent, task, trial, state, termination, ended_at - started_at,
     json_extract(lock, '$.task_hash', '$.device.name', '$.device.timer', '$.vendor.speedup.value'),
@@ -23,6 +26,7 @@ select session, iteration,
     json_extract(audit, '$.measurement.speedup.value', '$.vendor.speedup.value'), instr(audit, '"result":"failed"')
 from submissions order by session, iteration"""
 _CHARGES = "select account, name, sum(amount) from charges where state = 'charged' group by account, name"
+_DOWN = "select session, sum(amount) from grants where name = ? group by session"
 _GRANTS = "select session, name, sum(amount) from grants where name not in (?, ?) group by session, name"
 
 
@@ -64,28 +68,36 @@ def read_entries(db: Database) -> tuple[list[Entry], int]:
         submissions[session].append(columns)
     used, granted = _by_session(db, _CHARGES), _by_session(db, _GRANTS, NEW_TRIAL, INTERRUPTION)
     usage = dict(db.execute("select session, value from notes where name = 'model_usage'").fetchall())
-    entries = {}
+    down = dict(db.execute(_DOWN, [INTERRUPTION]).fetchall())
+    entries: dict[tuple[str, str, int], Entry] = {}
+    vendors = {}
     for session, agent, task, trial, state, termination, seconds, lock, config in db.execute(_SESSIONS):
-        outcome = "unfinished" if state != "closed" else "our_fault" if termination == "error" else "finished"
+        outcome = LEFT_OPEN if state != "closed" else "our_fault" if termination == "error" else "finished"
         entries[agent, task, trial] = entry = Entry(agent, task, trial, outcome, session)
         task_hash, gpu, timer, baseline_vs_vendor = json.loads(lock)
         limits, entry.client, entry.trust, is_independent = json.loads(config)
         limits |= {name: limits[name] + amount for name, amount in granted[session].items()}
         entry.terms = {"task hash": task_hash, "GPU model": gpu, "timer": timer, "budget": limits}
         entry.is_independent = is_independent is not False
-        entry.used = used[session] | {"wall_minutes": (seconds or 0) / 60}
+        # A session ends only after its audit, and after the wait for an agent that has hung.
+        minutes = min(
+            max(0, (seconds or 0) / 60 - down.get(session, 0)), limits.get("wall_minutes") or math.inf
+        )
+        entry.used, vendors[task] = used[session] | {"wall_minutes": minutes}, baseline_vs_vendor
         entry.model_usage = json.loads(usage.get(session, "{}"))
         _score(entry, submissions[session], baseline_vs_vendor)
-    matches = db.execute("select agent, task, trial, outcome from matches order by rowid").fetchall()
-    if not matches:
-        return list(entries.values()), 0
-    played = [
-        entries.pop((agent, task, trial), Entry(agent, task, trial, "")) for agent, task, trial, _ in matches
-    ]
-    for entry, (*_, outcome) in zip(played, matches, strict=True):
-        if entry.outcome != "unfinished" or outcome not in SCORED:  # A grant may have reopened it since.
-            entry.outcome = outcome or "unfinished"
-    return played, len(entries)
+    matches = db.execute("select agent, task, trial, outcome, usage from matches order by rowid").fetchall()
+    played = []
+    for agent, task, trial, outcome, reported in matches:
+        usage_given = json.loads(reported or "{}")
+        sessionless = Entry(
+            agent, task, trial, "", speedup_vs_vendor=vendors.get(task), model_usage=usage_given
+        )
+        entry = entries.pop((agent, task, trial), sessionless)
+        is_reopened = entry.outcome == LEFT_OPEN and outcome in SCORED  # By a grant.
+        entry.outcome = LEFT_OPEN if is_reopened else outcome or "unfinished"
+        played.append(entry)
+    return (played, len(entries)) if played else (list(entries.values()), 0)
 
 
 def _by_session(db: Database, query: str, *values: str) -> dict[str, dict[str, float]]:

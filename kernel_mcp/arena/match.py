@@ -56,8 +56,9 @@ class Match:
                 tokens.revoke_tokens(results, token)
                 register.still_running(self.who)
                 await self.gateway.dismiss(token)
-        outcome, detail = await in_background(lambda: self._close(*ending))
-        await in_background(lambda: register.end(self.who, outcome, detail))
+        usage = await in_background(lambda: reported_usage(transcript_of(results.folder, self.who)))
+        outcome, detail = await in_background(lambda: self._close(*ending, usage))
+        await in_background(lambda: register.end(self.who, outcome, detail, usage))
         return outcome, detail
 
     def story(self) -> Story | None:
@@ -91,32 +92,30 @@ class Match:
 
     async def _watch(self, process: asyncio.subprocess.Process, token: str) -> int | None:
         """Its exit code, or None if it has to be stopped."""
-        started, closed_at = time.monotonic(), None
+        last, now, closed_at = time.monotonic(), 0.0, None
         wall_s = 60 * (self.plan.limits["wall_minutes"] or float("inf"))
         while True:
             with contextlib.suppress(TimeoutError):
                 return await asyncio.wait_for(process.wait(), _POLL_S)
             await in_background(lambda: Register(self.office.results).still_running(self.who))
-            story, now = await in_background(self.story), time.monotonic()
+            story = await in_background(self.story)
+            # The time for which the arena was suspended does not count.
+            now, last = now + min(time.monotonic() - last, records.ARENA_SILENCE_S), time.monotonic()
             if story and story.session.state != "open":
                 is_audited = story.session.state == "closed" or not story.usage["wall_minutes"].remaining
                 closed_at = closed_at or (now if is_audited else None)
             if closed_at and now - closed_at > min(LINGER_S, wall_s):
                 return None
-            if now - started > (
-                CONNECT_S if not self.gateway.app_of(token) else float("inf") if story else wall_s
-            ):
+            if now > (CONNECT_S if not self.gateway.app_of(token) else float("inf") if story else wall_s):
                 return None
 
-    def _close(self, outcome: Outcome, detail: str) -> tuple[Outcome, str]:
+    def _close(self, outcome: Outcome, detail: str, usage: dict[str, float]) -> tuple[Outcome, str]:
         results, story = self.office.results, self.story()
         if story is None:
             return outcome, detail
         session = story.session.id
         with results.write() as db:
-            records.add_to_note(
-                db, session, "model_usage", reported_usage(transcript_of(results.folder, self.who))
-            )
+            records.add_to_note(db, session, "model_usage", usage)
         if outcome not in _REASONS:  # Its session stays open, with what budget it has left.
             return outcome, detail
         retry_failed_audit(Books(results, session))
@@ -129,5 +128,8 @@ class Match:
         if row.termination == "error":
             return "our_fault", str(row.stop_reason)
         if faults > FORGIVEN_FAULTS:
-            return "our_fault", f"The server failed {faults} times, and some of those were charged."
+            return (
+                "our_fault",
+                f"The server failed {faults} times, and charged for some. It cannot be played again.",
+            )
         return outcome, detail

@@ -67,6 +67,13 @@ def read_plan(file: Path) -> Plan:
                 "agents", 'there are none. Add [agents.NAME], with preset = "claude-code" or a command.'
             )
         prompt = table.text("prompt") if "prompt" in table else DEFAULT_PROMPT
+        if others := [
+            name for name in PLACEHOLDER.findall(prompt) if name in PLACEHOLDERS and name != "task"
+        ]:
+            raise table.error(
+                "prompt",
+                f"cannot use {{{others[0]}}}: all agents get one text. Put that in the command or env.",
+            )
         return Plan(
             file,
             {name: _contestant(name, agents.table(name)) for name in agents.items},

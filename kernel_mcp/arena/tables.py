@@ -48,7 +48,8 @@ def tables(comparison: Document) -> list[Table]:
         ),
         Table(
             "Differences",
-            "An agent is ahead if the interval clears 1% either way. On these tasks, it comes from the repeats. Across "
+            "An agent is ahead if the interval clears 1% either way, and there are enough sessions to rule out "
+            "a lucky sweep. On these tasks, it comes from the repeats. Across "
             "tasks, it treats the tasks as a sample. Neither is widened for the number of pairs.",
             ["Pair", "Ratio", "95% interval", "On these tasks", "95% interval", "Across tasks"],
             [

@@ -2,10 +2,12 @@
 
 import asyncio
 import dataclasses
+import filecmp
 import shutil
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from kernel_mcp.arena.match import Match
 from kernel_mcp.arena.plan import PLACEHOLDER, Plan
@@ -43,6 +45,9 @@ def prepare(plan: Plan, office: Office, say: Callable[[str], None]) -> None:
     earlier = register.terms().get("tasks", {})
     office.referee.warm_up()
     folders = [store / earlier[name] if name in earlier else folder for name, folder in plan.tasks.items()]
+    for (name, source), folder in zip(plan.tasks.items(), folders, strict=True):
+        if folder != source and _differs(source, folder):
+            say(f"{source} differs from the task {name} as this arena locked it. The locked one is played.")
     say(f"Locking {len(folders)} task{'s' * (len(folders) > 1)} on {office.referee.device.name}.")
     with ThreadPoolExecutor(_LOCKED_AT_ONCE) as threads:
         locks = dict(zip(plan.tasks, threads.map(office.referee.lock, folders), strict=True))
@@ -51,6 +56,12 @@ def prepare(plan: Plan, office: Office, say: Callable[[str], None]) -> None:
     office.settings = dataclasses.replace(
         office.settings, tasks={name: store / lock.task_folder for name, lock in locks.items()}
     )
+
+
+def _differs(source: Path, locked: Path) -> bool:
+    """In its code or its task.toml. Data may take minutes to compare."""
+    names = [path.name for path in locked.glob("*") if path.suffix in (".toml", ".cu", ".py")]
+    return any(filecmp.cmpfiles(source, locked, names, shallow=False)[1:])
 
 
 def remaining(plan: Plan, office: Office, retry: bool) -> list[Identity]:

@@ -108,8 +108,12 @@ def arena(
     say(
         f"The page is {store.folder / 'compare.html'}, and the transcripts are in {store.folder / 'transcripts'}."
     )
+    if sessionless := sum(row["outcome"] in SCORED and not row["run_id"] for row in outcomes.values()):
+        say(
+            f"{sessionless} opened no session, and count as 1×. If the set-up was at fault, mend it and add --retry."
+        )
     if unscored := [who for who in matches_of(plan) if outcomes[who]["outcome"] not in SCORED]:
-        say(f"{len(unscored)} could not be scored. Mend the cause, and the same command tries them again.")
+        say(f"{len(unscored)} could not be scored. The same command tries again those that can be.")
         raise SystemExit(1)
 
 

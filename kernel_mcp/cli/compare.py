@@ -44,9 +44,8 @@ def compare(
     for field, chosen in (("agent", agents), ("task", tasks)):
         known = dict.fromkeys(getattr(entry, field) for entry in entries)
         if unknown := [name for name in chosen if name not in known]:
-            raise Refusal(
-                f"There is no session with the {field} {unknown[0]!r}. {suggest(unknown[0], known)}"
-            )
+            missing = f"{field} {unknown[0]!r}{' in the arena' * bool(outside)}"
+            raise Refusal(f"There is no session with the {missing}. {suggest(unknown[0], known)}")
         entries = [entry for entry in entries if not chosen or getattr(entry, field) in chosen]
     omitted = sorted({find_run(run, results)[1].id for run in without})
     if not (entries := [entry for entry in entries if entry.run_id not in omitted]):

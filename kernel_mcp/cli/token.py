@@ -23,14 +23,15 @@ def token() -> None:
 @token.command("create")
 @click.argument("agent")
 @click.option("--task", metavar="NAME", help="Confine it to this task.")
+@click.option("--trial", type=click.IntRange(1, 10**6), metavar="N", help="Confine it to this repeat.")
 @results_option
 @json_option
-def create(agent: str, task: str | None, results: Path, as_json: bool) -> None:
+def create(agent: str, task: str | None, trial: int | None, results: Path, as_json: bool) -> None:
     """Print a new token for AGENT. It is shown this once."""
     check_agent(agent)
-    name, secret = tokens.create_token(Results(writable_folder(results)), Identity(agent, task))
+    name, secret = tokens.create_token(Results(writable_folder(results)), Identity(agent, task, trial))
     if as_json:
-        output.print_json({"id": name, "agent": agent, "task": task, "token": secret})
+        output.print_json({"id": name, "agent": agent, "task": task, "trial": trial, "token": secret})
     else:
         click.echo(f"{name}, for {agent}. Only its hash is kept, so copy it now:", err=True)
         click.echo(secret)

@@ -1,6 +1,7 @@
 """Makes a draft of a problem in KernelBench's form: `Model`, `get_inputs` and `get_init_inputs`."""
 
 import ast
+import contextlib
 import math
 import re
 from collections.abc import Sequence
@@ -76,9 +77,15 @@ def draft_problem(file: Path, folder: Path, order: Order, sizes: Sequence[str], 
     problem = folder / "problem.py"
     with blaming(problem, "while loading"):
         own = _own_sizes(problem, module)
-    chosen = {name: _shrunk(size, shrink) for name, size in own.items()} | _read_sizes(sizes, own)
+    asked = _read_sizes(sizes, own)
+    chosen = {name: _shrunk(size, shrink) for name, size in own.items()} | asked
     with blaming(problem, f"with {_listed(chosen) or 'its own sizes'}"):
         layout = _layout(problem, chosen)
+    for name in own:  # A constant that shapes nothing, such as a clamp's bound, is no size.
+        if name not in asked and chosen[name] != own[name]:
+            with contextlib.suppress(Exception):  # It fits only the other sizes as they were.
+                if _layout(problem, chosen | {name: own[name]}) == layout:
+                    chosen[name] = own[name]
     factors = {
         name: axes
         for name in chosen

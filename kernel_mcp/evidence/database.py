@@ -63,7 +63,8 @@ _MIGRATIONS = ledger.MIGRATIONS | {
         " trial integer, created_at real not null, revoked_at real)",
         "create table arena (id integer primary key check (id = 1), terms text not null)",
         "create table matches (agent text not null, task text not null, trial integer not null, outcome text,"
-        " detail text not null, launches integer not null, running_at real, primary key (agent, task, trial))",
+        " detail text not null, launches integer not null, running_at real, usage text,"
+        " primary key (agent, task, trial))",
     ),
 }
 _KEPT_READERS = 8

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from sqlite_utils import Database
 
 Termination = Literal["iteration_limit", "agent_stop", "budget_exhausted", "error"]
+ARENA_SILENCE_S = 5.0
+"""An arena that has given no sign of life for this long is down, or suspended."""
 _Columns = tuple[Any, ...]
 _Parsed = TypeVar("_Parsed", bound="Row")
 
@@ -190,8 +192,19 @@ def find_session(db: Database, session: str) -> SessionRow | None:
 def read_story(db: Database, session: str) -> Story:
     row = _session_row(_select(db, SessionRow, "sessions where id = ?", session)[0])
     submissions = _select(db, SubmissionRow, "submissions where session = ? order by iteration", session)
-    usage = Account(db.conn, session).usage(row.wall_minutes)
+    usage = Account(db.conn, session).usage(_wall_minutes(db, row))
     return Story(row, list(map(_submission_row, submissions)), usage)
+
+
+def _wall_minutes(db: Database, row: SessionRow) -> float:
+    """The clock stands while the session's arena is down, so that no reader closes it for that time."""
+    query = (
+        "select running_at from matches where agent = ? and task = ? and trial = ?"
+        " and coalesce(outcome in ('never_connected', 'our_fault'), true) and running_at not null"
+    )
+    seen = None if row.ended_at else db.execute(query, [row.agent, row.task, row.trial]).fetchone()
+    until = max(0, seen[0] + ARENA_SILENCE_S - row.started_at) / 60 if seen else row.wall_minutes
+    return min(row.wall_minutes, until)
 
 
 def find_candidate(

@@ -147,4 +147,4 @@ class Books:
 
     def _spent_limit(self, db: Database, story: Story) -> str | None:
         is_open = story.session.state == "open"
-        return self.account(db).closing_limit(story.session.wall_minutes) if is_open else None
+        return self.account(db).closing_limit(story.usage["wall_minutes"].used) if is_open else None

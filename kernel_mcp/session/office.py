@@ -64,7 +64,7 @@ class Office:
             except HarnessError:
                 description = f"Broken: `kernel-mcp check {folder}` tells the operator why."
             tasks.append({"name": name, "description": description.strip().split("\n")[0][:200]})
-        step = "Call start_session with a task's name." if tasks else "Call create_task."
+        step = "Call start_session with a task's name." if tasks else self._without_tasks(who)
         return fit({"tasks": tasks, **self._caveat, "next": step})
 
     def create_task(self, who: Identity, **arguments: Any) -> Document:
@@ -155,9 +155,14 @@ class Office:
         if task is None and len(tasks) == 1:
             return next(iter(tasks.items()))
         if not tasks:
-            raise Refusal(f"There is no task here yet.{' Call create_task.' * self.settings.authoring}")
+            raise Refusal(self._without_tasks(who))
         problem = "This server has several tasks" if task is None else f"There is no task {task[:60]!r}"
         raise Refusal(f"{problem}. Set task to one of: {', '.join(tasks)[:2000]}.")
+
+    def _without_tasks(self, who: Identity) -> str:
+        if who.task:
+            return f"Your token is for the task {who.task[:60]!r}, which is not served. Ask the operator for another."
+        return f"There is no task here yet.{' Call create_task.' * self.settings.authoring}"
 
     def _current(self, who: Identity, task: str) -> SessionRow | None:
         with self.results.read() as db:

@@ -87,7 +87,8 @@ def test_an_arena_is_interrupted_killed_and_resumed_and_every_agent_has_had_the_
     assert (replay["agent"], replay["submissions"], replay["correct_share"]) == ("replay", 8, 0.75)
     assert (replay["rejected_leaders"], tuner["rejected_leaders"], tuner["submissions"]) == (2, 0, 4)
     assert replay["speedup_without_fallback"] == pytest.approx(replay["speedup"] ** 0.5)
-    assert compared["pairs"][0]["winner"] == "replay"
+    (pair,) = compared["pairs"]  # Four sessions each could be a lucky sweep, however clear the ratio.
+    assert (pair["first"], pair["low"] > 1.01, pair["verdict"]) == ("replay", True, "undecided")
     for session in compared["sessions"]:
         summary = json.loads((results / session["run_id"] / "summary.json").read_text())
         assert summary["speedup_vs_baseline"] == session["speedup"]
@@ -116,7 +117,7 @@ def test_each_way_of_going_wrong_has_its_own_name(arena_file, tmp_path):
         for name, way in ways.items()
     )
     agents += '[agents.absent]\ncommand = ["{python}", "-c", "pass"]\n'
-    settings = 'tasks = ["one"]\nparallel = 5\nprompt = "$(touch x); {token} {task}"\nbudget = { wall_minutes = 0.05 }'
+    settings = 'tasks = ["one"]\nparallel = 5\nprompt = "$(touch x); {other} {task}"\nbudget = { wall_minutes = 0.05 }'
     compared = ended(start(arena_file(settings, agents)), 1)
     assert {match["agent"]: match["outcome"] for match in compared["matches"]} == {
         "leaves": "abandoned",
@@ -130,9 +131,10 @@ def test_each_way_of_going_wrong_has_its_own_name(arena_file, tmp_path):
         agent["agent"]: (agent["speedup"], agent["mean_tokens"], agent["mean_cost"])
         for agent in compared["agents"]
     }
-    assert (figures["leaves"], figures["looks"][0], figures["absent"][0]) == ((1, 77, 0.5), 1, None)
+    assert (figures["leaves"], figures["looks"], figures["absent"][0]) == ((1, 77, 0.5), (1, 77, 0.5), None)
+    assert max(session["wall_minutes"] for session in compared["sessions"]) == 0.05
     saw = json.loads((tmp_path / "results/transcripts/leaves/one-1.out").read_text())["saw"]
-    assert saw == [[], ["$(touch x); {token} one"]]
+    assert saw == [[], ["$(touch x); {other} one"]]
 
 
 def test_the_servers_own_failure_is_not_held_against_the_agent_and_is_played_again(arena_file, tmp_path):
@@ -163,6 +165,7 @@ def test_the_servers_own_failure_is_not_held_against_the_agent_and_is_played_aga
         ('tasks = ["one"]', "", "agents: there are none"),
         ('tasks = ["one"]', "[agents.a]\npreset = 'claude'", "Did you mean 'claude-code'?"),
         ('tasks = ["one"]', "[agents.a]\ncommand = 'true {ulr}'", "Did you mean 'url'?"),
+        ('tasks = ["one"]\nprompt = "{url}"', "[agents.a]\ncommand = 'true'", "prompt: cannot use {url}"),
         ('tasks = ["one"]', "[agents.a]\ncommand = './absent'", "which is not there"),
         ('tasks = ["one"]', "[agents.'../a']\ncommand = 'true'", "cannot be an agent's name"),
         (

@@ -2,6 +2,7 @@ import csv
 import io
 import math
 import random
+from collections import Counter
 
 import pytest
 
@@ -33,7 +34,7 @@ def test_every_task_weighs_the_same_and_the_interval_comes_from_the_repeats():
 
 def test_one_repeat_gives_no_interval_and_no_winner_on_these_tasks():
     compared = compare(
-        [entry for task in "xyz" for entry in (*sessions("a", task, 9), *sessions("b", task, 1))]
+        [entry for task in "uvwxyz" for entry in (*sessions("a", task, 9), *sessions("b", task, 1))]
     )
     assert compared["agents"][0]["speedup_low"] is None
     (pair,) = compared["pairs"]
@@ -56,6 +57,23 @@ def test_equal_agents_are_seldom_told_apart_and_unequal_ones_nearly_always():
 
     assert sum(decided(1) for _ in range(400)) <= 24
     assert sum(decided(1.7) for _ in range(100)) >= 95
+
+
+@pytest.mark.parametrize(("tasks", "repeats"), [(1, 2), (1, 3), (2, 2), (3, 1), (3, 3), (6, 2)])
+def test_equal_agents_that_win_or_get_nothing_are_seldom_told_apart_in_a_small_arena(tasks, repeats):
+    rng, decided = random.Random(0), Counter()
+    for _ in range(500):
+        entries = [
+            entry
+            for task in range(tasks)
+            for agent in "ab"
+            for entry in sessions(agent, str(task), *(rng.choice([1, 3]) for _ in range(repeats)))
+        ]
+        (pair,) = compare(entries)["pairs"]
+        decided.update(
+            name for name, each in (("here", pair), ("across", pair["across_tasks"])) if each["winner"]
+        )
+    assert max(decided.values(), default=0) <= 25
 
 
 def test_what_is_no_fault_of_an_agents_is_not_scored_and_its_task_is_left_out_for_all():
@@ -90,7 +108,7 @@ def test_sessions_on_unequal_terms_are_not_pooled(change, named):
         compare([*sessions("a", "x", 2), *sessions("b", "x", 2, terms=TERMS | change)])
 
 
-def test_a_grant_is_a_different_budget_and_an_open_session_is_not_scored(serve):
+def test_a_grant_is_a_different_budget_and_an_open_session_cannot_be_left_out_unseen(serve):
     names = []
     for granted in (False, True, None):
         agent = serve()
@@ -101,14 +119,12 @@ def test_a_grant_is_a_different_budget_and_an_open_session_is_not_scored(serve):
             extra = agent.session
         if granted is not None:
             agent.call("finish")
-    assert (
-        "budget, in submissions" in command("compare", "--results", agent.results, *names, exit_code=2).stderr
-    )
-    compared = report("compare", "--results", agent.results, *names, "--without", extra)
-    assert [(each["speedup"], each["outcomes"]) for each in compared["agents"]] == [
-        (1, {"finished": 1}),
-        (None, {"unfinished": 1}),
-    ]
+    words = ("compare", "--results", agent.results, *names)
+    assert f"Still open: {agent.session}" in command(*words, exit_code=2).stderr
+    agent.call("finish")
+    assert "budget, in submissions" in command(*words, exit_code=2).stderr
+    compared = report(*words, "--without", extra)
+    assert [(each["speedup"], each["outcomes"]) for each in compared["agents"]] == [(1, {"finished": 1})] * 2
     assert compared["notes"][-1] == f"Left out on request: {extra}."
 
 

@@ -21,9 +21,10 @@ class Model(torch.nn.Module):
         self.conv = torch.nn.Conv2d(3, 4, 3)
     def forward(self, x):
         y = self.conv(x)
-        return y, y.argmax(1)
+        return y.clamp(max=top), y.argmax(1)
 batch, side = 2, 12
 spread = (64, 128)
+top = 100
 def get_inputs(): return [torch.rand(batch, 3, side, spread[0] + spread[1])]
 def get_init_inputs(): return []
 """
@@ -50,7 +51,8 @@ def test_a_problem_becomes_a_smaller_task_whose_inputs_include_its_parameters(in
 
 def test_a_size_that_is_no_plain_factor_of_the_shapes_stays_fixed(init):
     Path("conv.py").write_text(CONVOLUTION)
-    _, made = init("--kernelbench", "conv.py", "--values", "x=normal(0, 1)", "--shrink", "4")
+    said, made = init("--kernelbench", "conv.py", "--values", "x=normal(0, 1)", "--shrink", "4")
+    assert "spread=(16, 32), top=100" in said
     assert "holdout" in [case["purpose"] for case in made["cases"]]
     assert made["signature"].endswith("float* out0, long long* out1, int batch)")
     assert made["buffers"]["out0"]["shape"] == ["batch", "4", "10", "46"]

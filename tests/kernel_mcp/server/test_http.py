@@ -11,9 +11,6 @@ from mcp import MCPError
 from mcp.client.streamable_http import streamable_http_client
 
 from harness.workers.process import python_command, python_environment
-from kernel_mcp.evidence.database import Results
-from kernel_mcp.evidence.tokens import create_token
-from kernel_mcp.identity import Identity
 from kernel_mcp.server.http import Gateway
 from kernel_mcp.server.listening import Listener
 from tests.kernel_mcp.support import AFFINE, calling, command, kernel, query, real_server, report
@@ -97,9 +94,10 @@ def test_a_token_reaches_its_own_sessions_candidates_and_resources_and_no_others
 
 
 def test_a_token_for_one_trial_cannot_see_its_agents_other_trials(server):
-    first, second = (
-        create_token(Results(server.results), Identity("cy", "affine", trial))[1] for trial in (1, 2)
-    )
+    words = ("token", "create", "cy", "--results", server.results)
+    first, second = (report(*words, "--trial", trial)["token"] for trial in (1, 2))
+    with server.agent(report(*words, "--task", "afine")["token"]) as astray:
+        assert "'afine', which is not served" in astray.call("list_tasks")["next"]
     with server.agent(first) as one, server.agent(second) as two:
         assert two.start()["session"] != one.start()["session"]
         assert "There is no session" in two.refused("status", session=one.session)
