@@ -185,7 +185,9 @@ AUTHORING_TOOLS = {
             "inouts": _strings("The buffers that are read and written."),
             "assume": _strings('What every case meets, such as ["cols % 8 == 0"].'),
             "fixed": _strings("The scalars and inputs that never vary."),
-            "ranges": _strings('Such as ["cols=1..8192"]. Default: from 1 to 4 times the scored size.'),
+            "ranges": _strings(
+                'Such as ["cols=1..8192"]. Default: from 1 to 10 times the scored size (4 past 64 MiB).'
+            ),
             "atol": ToolArgument("Default: from the measured error.", "number"),
             "rtol": ToolArgument("Default: from the output's type.", "number"),
         },
