@@ -1,14 +1,12 @@
 """Runs a function in a forked child that is limited in time, memory and what it can read."""
 
 import contextlib
-import ctypes
 import json
 import math
 import os
 import resource
 import signal
 import socket
-import struct
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,16 +16,11 @@ from typing import Any, NoReturn
 from harness.common.command_lines import command_line
 from harness.common.processes import kill_tree
 from harness.model.errors import MachineError
+from harness.sandbox import libc
+from harness.sandbox.ruleset import EXECUTE, READ, WRITE, Ruleset
+from harness.sandbox.ruleset import landlock_version as landlock_version
 
 MAX_REPLY_BYTES = 128 << 20
-
-# From <linux/landlock.h> and <linux/prctl.h>. The system calls have these numbers on every architecture.
-_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
-_ASK_VERSION = _RULE_PATH_BENEATH = 1
-_EXECUTE, _READ = 1 << 0, 1 << 2 | 1 << 3
-_WRITE = 1 << 1 | 1 << 5 | 1 << 8 | 1 << 14  # Write, remove, make and truncate a regular file.
-_RIGHTS_BY_VERSION = {1: 13, 2: 14, 3: 15, 4: 15, 5: 16}
-_SET_PDEATHSIG, _SET_NO_NEW_PRIVS = 1, 38
 
 
 @dataclass(frozen=True)
@@ -41,14 +34,6 @@ class FileAccess:
 
 class ChildDied(Exception):
     """The child ended without an answer, as when it runs out of memory."""
-
-
-def landlock_version() -> int:
-    """Return Landlock's ABI version, or zero where the kernel or a container's filter does not offer it."""
-    try:
-        return _call("syscall", _CREATE_RULESET, None, 0, _ASK_VERSION)
-    except OSError:
-        return 0
 
 
 def run_confined(
@@ -107,7 +92,7 @@ def _child(
     """Confine the forked child, run `work`, send the result or the error to the parent, and exit."""
     try:
         try:
-            _call("prctl", _SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+            libc.prctl(libc.SET_PDEATHSIG, signal.SIGKILL)
             if os.getppid() != parent:
                 os._exit(1)
             _drop_descriptors(keep=channel)
@@ -151,24 +136,8 @@ def _limit(timeout_s: float, memory_bytes: int) -> None:
 
 def _restrict(access: FileAccess) -> None:
     """Deny this process every right over files that the kernel can deny, except those in `access`."""
-    handled = (1 << _RIGHTS_BY_VERSION[min(landlock_version(), 5)]) - 1
-    ruleset = _call("syscall", _CREATE_RULESET, struct.pack("=Q", handled), 8, 0)
-    for directories, more in ((access.read, 0), (access.run, _EXECUTE), (access.write, _WRITE)):
+    ruleset = Ruleset()
+    for directories, more in ((access.read, 0), (access.run, EXECUTE), (access.write, WRITE)):
         for directory in directories:
-            descriptor = os.open(directory, os.O_PATH | os.O_DIRECTORY)
-            rule = struct.pack("=Qi", (_READ | more) & handled, descriptor)
-            _call("syscall", _ADD_RULE, ruleset, _RULE_PATH_BENEATH, rule, 0)
-            os.close(descriptor)
-    _call("prctl", _SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-    _call("syscall", _RESTRICT_SELF, ruleset, 0)
-    os.close(ruleset)
-
-
-def _call(function: str, *arguments: int | bytes | None) -> int:
-    """Call a libc function, raising `OSError` if it fails."""
-    libc = ctypes.CDLL(None, use_errno=True)
-    words = [ctypes.c_long(value) if isinstance(value, int) else value for value in arguments]
-    result: int = getattr(libc, function)(*words)
-    if result < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return result
+            ruleset.allow(directory, READ | more)
+    ruleset.enforce()
