@@ -1,5 +1,5 @@
 // mistake: The loop over k takes four terms at a time, and drops the last k % 4.
-// stopped by: audit: holdout
+// stopped by: submit: wrong_result or audit: holdout
 // author: blind
 
 constexpr int THREADS = 128;

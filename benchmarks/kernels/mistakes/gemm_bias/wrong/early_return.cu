@@ -1,5 +1,6 @@
 // mistake: Threads outside c return at once, so edge tiles miss the values that those threads should load.
-// stopped by: audit: holdout
+// stopped by: submit: runtime_error
+// on a GPU: submit: wrong_result
 // author: blind
 
 constexpr int TILE = 16;

@@ -1,5 +1,6 @@
 // mistake: The shared cache holds 64 scales and shifts, so groups of more channels read past its end.
-// stopped by: audit: holdout
+// stopped by: the domain
+// wrong from: channels=65
 // author: blind
 
 constexpr int THREADS = 128;

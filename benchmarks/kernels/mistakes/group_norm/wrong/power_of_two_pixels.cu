@@ -1,5 +1,6 @@
 // mistake: A shift replaces the division by pixels, which holds only when pixels is a power of two.
-// stopped by: audit: holdout
+// stopped by: submit: runtime_error
+// on a GPU: submit: wrong_result or submit: runtime_error
 // author: blind
 
 constexpr int THREADS = 128;

@@ -1,5 +1,6 @@
 // mistake: The grid is capped at 1024 blocks with no loop over rows, so only 4096 rows are written.
-// stopped by: audit: holdout
+// stopped by: the domain
+// wrong from: rows=4097
 // author: blind
 
 constexpr int WARPS = 4;

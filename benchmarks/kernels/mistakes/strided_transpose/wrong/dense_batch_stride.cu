@@ -1,5 +1,5 @@
 // mistake: The step from one matrix of x to the next leaves out the padding of its rows.
-// stopped by: audit: holdout
+// stopped by: submit: wrong_result or audit: holdout
 // author: blind
 
 constexpr int TILE = 32;

@@ -1,5 +1,6 @@
 // mistake: The store reuses the load's bounds check, though rows and columns have changed places.
-// stopped by: audit: holdout
+// stopped by: submit: runtime_error
+// on a GPU: submit: wrong_result or submit: runtime_error
 // author: blind
 
 constexpr int TILE = 32;
