@@ -83,7 +83,8 @@ def _become_command(order: Order, ruleset: Ruleset | None, output: int, warden: 
         else:
             os.execvpe(order.command[0], order.command, order.environment)
     except (OSError, ValueError) as error:
-        os.write(2, f"Cannot run {order.command[0]}: {error}\n".encode(errors="replace"))
+        reason = error.strerror if isinstance(error, OSError) else error
+        os.write(2, f"Cannot run {order.command[0]}: {reason}.\n".encode(errors="replace"))
     finally:
         os._exit(_CANNOT_RUN)
 
@@ -107,7 +108,7 @@ def _set_backstops(limits: Limits) -> None:
     for kind, wanted in (
         (resource.RLIMIT_FSIZE, max(limits.disk_bytes, limits.memory_bytes) + 1),  # It binds a memfd too.
         (resource.RLIMIT_NOFILE, MAX_OPEN_FILES),
-        (resource.RLIMIT_CORE, 0),
+        (resource.RLIMIT_CORE, 1),  # Unlike zero, this also stops a dump to a crash reporter.
         (resource.RLIMIT_RTPRIO, 0),
     ):
         hard = resource.getrlimit(kind)[1]

@@ -96,6 +96,14 @@ def install(program: bytes, *, with_listener: bool = False) -> int:
     return libc.call("syscall", number_of("seccomp"), _SET_MODE_FILTER, flags, header)
 
 
+class Call(NamedTuple):
+    """A system call that waits for an answer."""
+
+    thread: int
+    number: int
+    arguments: Sequence[int]
+
+
 class Listener:
     """Receives the calls that a filter's NOTIFY rules hold up."""
 
@@ -104,14 +112,14 @@ class Listener:
         with contextlib.suppress(OSError):  # Only quicker, and only since Linux 6.6.
             fcntl.ioctl(descriptor, _SET_FLAGS, _WAKE_AT_ONCE)
 
-    def answer(self, decide: Callable[[int, Sequence[int]], int | None]) -> None:
-        """Pass one call's number and arguments to `decide`.
+    def answer(self, decide: Callable[[Call], int | None]) -> None:
+        """Pass one call to `decide`.
 
         It returns an errno to fail the call, zero to let it through, or None to leave it waiting.
         """
         request = bytearray(_REQUEST.size)
         with contextlib.suppress(FileNotFoundError, InterruptedError):  # The caller got a signal meanwhile.
             fcntl.ioctl(self.descriptor, _RECEIVE, request)
-            key, _, _, number, _, _, *arguments = _REQUEST.unpack(request)
-            if (errno := decide(number, arguments)) is not None:
+            key, thread, _, number, _, _, *arguments = _REQUEST.unpack(request)
+            if (errno := decide(Call(thread, number, arguments))) is not None:
                 fcntl.ioctl(self.descriptor, _SEND, _RESPONSE.pack(key, 0, -errno, 0 if errno else _CONTINUE))

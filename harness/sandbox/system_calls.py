@@ -3,13 +3,13 @@
 import errno
 import fcntl
 import os
+import signal
 import socket
 import stat
 from collections.abc import Iterator
 
 from harness.sandbox.seccomp import ALLOW, NOTIFY, Rule, compile_filter, equal, not_equal, skip_with
 
-STARTS_A_PROCESS = "clone fork vfork"
 SENDS_A_SIGNAL = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
 ACTS_ON_A_PROCESS = {
     "prlimit64": 0,
@@ -102,9 +102,10 @@ def allow_list(has_gpu: bool) -> bytes:
 
 
 def watch_list() -> bytes:
-    """Return the filter that holds up, for the warden, each call that starts a process or names one."""
+    """Return the filter that holds up, for the warden, each call that starts, names or awaits a process."""
     rules = [
-        Rule(NOTIFY, f"{STARTS_A_PROCESS} {SENDS_A_SIGNAL}"),
+        Rule(NOTIFY, f"clone fork vfork {SENDS_A_SIGNAL}"),
+        Rule(NOTIFY, "rt_sigaction", [equal(0, signal.SIGCHLD), not_equal(1, 0)]),
         *(Rule(NOTIFY, name, [not_equal(argument, 0)]) for name, argument in ACTS_ON_A_PROCESS.items()),
     ]
     return compile_filter(rules, default=ALLOW)

@@ -12,9 +12,10 @@ import json
 import os
 import select
 import signal
+import struct
 import sys
 import time
-from collections.abc import Sequence
+from pathlib import Path
 
 from harness.sandbox import first_process, libc, seccomp, system_calls, usage
 from harness.sandbox.order import Cause, Ended, Limits, Order
@@ -23,6 +24,8 @@ MAX_OUTPUT_BYTES = 64 << 10
 _MIN_PAUSE_S, _MAX_PAUSE_S = 0.02, 0.2
 _LIFELINE = 0
 _ALL_CHILDREN = 0x40000000  # __WALL
+_SA_RESTART = 0x10000000
+_SIGACTION = struct.Struct("PL")  # How it starts: the handler and the flags.
 
 
 def main() -> None:
@@ -119,10 +122,16 @@ class Warden:
             if self._cause:
                 return
 
-    def _decide(self, number: int, arguments: Sequence[int]) -> int | None:
-        """Answer a held-up call, which either names a process or starts one."""
-        if number in self._pid_arguments:
-            return self._refusal_to_touch(ctypes.c_int(arguments[self._pid_arguments[number]]).value)
+    def _decide(self, call: seccomp.Call) -> int | None:
+        if call.number in self._pid_arguments:
+            pid = ctypes.c_int(call.arguments[self._pid_arguments[call.number]]).value
+            return 0 if self._is_inside(pid) else errno.ESRCH
+        if call.number == seccomp.number_of("rt_sigaction"):
+            self._make_handler_restart_calls(call)
+            return 0
+        return self._decide_clone()
+
+    def _decide_clone(self) -> int | None:
         if self._threads_at_most >= self._limits.processes:
             self._reap()
             self._threads_at_most = sum(map(len, usage.descendants().values()))
@@ -132,12 +141,27 @@ class Warden:
         self._threads_at_most += 1
         return 0
 
-    def _refusal_to_touch(self, pid: int) -> int:
-        """Return zero for the jail's own processes and threads. Any other seems not to exist."""
-        with contextlib.suppress(OSError):
-            if pid > 0 and os.getpgid(pid) == self._first:
-                return 0
-        return errno.ESRCH
+    def _is_inside(self, pid: int) -> bool:
+        """Return whether an id is that of a process or thread of the jail."""
+        try:
+            return pid > 0 and os.getpgid(pid) == self._first
+        except OSError:
+            return False
+
+    def _make_handler_restart_calls(self, call: seccomp.Call) -> None:
+        """Add SA_RESTART to the SIGCHLD handler that a call is about to install.
+
+        Without it, a fork that is waiting for us fails with EINTR when another child exits. No program expects
+        that, and dash gives up in the middle of a pipeline.
+        """
+        address = call.arguments[1]
+        with (
+            contextlib.suppress(OSError, OverflowError, struct.error),
+            Path(f"/proc/{call.thread}/mem").open("r+b", buffering=0) as memory,
+        ):
+            handler, flags = _SIGACTION.unpack(os.pread(memory.fileno(), _SIGACTION.size, address))
+            if handler not in (signal.SIG_DFL, signal.SIG_IGN) and self._is_inside(call.thread):
+                os.pwrite(memory.fileno(), _SIGACTION.pack(handler, flags | _SA_RESTART), address)
 
     def _exceeded_limit(self) -> Cause | None:
         processes = usage.descendants().values()
