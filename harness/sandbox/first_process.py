@@ -19,7 +19,7 @@ _CAPABILITY_VERSION = 0x20080522
 _CANNOT_RUN = 127  # As in a shell.
 
 
-def start(order: Order, output: int) -> tuple[int, seccomp.Listener | None]:
+def start(order: Order, output: int) -> tuple[int, seccomp.CallListener | None]:
     """Start the command as the leader of a new process group. Return its id, and its listener if confined."""
     ruleset = Ruleset() if order.is_confined else None
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -43,7 +43,7 @@ def start(order: Order, output: int) -> tuple[int, seccomp.Listener | None]:
         while True:  # Until exec closes the other end.
             message, descriptors, _, _ = socket.recv_fds(ours, 4096, 1)
             if descriptors:
-                listener = seccomp.Listener(descriptors[0])
+                listener = seccomp.CallListener(descriptors[0])
             elif message:
                 raise OSError(message.decode(errors="replace"))
             else:

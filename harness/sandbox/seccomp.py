@@ -21,7 +21,7 @@ _REQUEST, _RESPONSE = struct.Struct("=QIIiIQ6Q"), struct.Struct("=QqiI")
 _INSTRUCTION_BYTES = 8
 
 
-class Condition(NamedTuple):
+class ArgumentTest(NamedTuple):
     """A test of one argument, laid out as libseccomp's `scmp_arg_cmp`."""
 
     argument: int
@@ -30,21 +30,21 @@ class Condition(NamedTuple):
     second: int = 0
 
 
-class Rule(NamedTuple):
+class CallRule(NamedTuple):
     """The action to take on some system calls, named with spaces between, when all the conditions hold."""
 
     action: int
     names: str
-    conditions: Sequence[Condition] = ()
+    conditions: Sequence[ArgumentTest] = ()
 
 
-def equal(argument: int, value: int, mask: int = 0xFFFFFFFF) -> Condition:
+def equal(argument: int, value: int, mask: int = 0xFFFFFFFF) -> ArgumentTest:
     """Test some bits of an argument: by default, those that the kernel reads of an `int`."""
-    return Condition(argument, _MASKED_EQUAL, mask, value)
+    return ArgumentTest(argument, _MASKED_EQUAL, mask, value)
 
 
-def not_equal(argument: int, value: int) -> Condition:
-    return Condition(argument, _NOT_EQUAL, value)
+def not_equal(argument: int, value: int) -> ArgumentTest:
+    return ArgumentTest(argument, _NOT_EQUAL, value)
 
 
 def skip_with(errno: int) -> int:
@@ -65,7 +65,7 @@ def number_of(name: str) -> int:
     return int(library().seccomp_syscall_resolve_name(name.encode()))
 
 
-def compile_filter(rules: Iterable[Rule], default: int) -> bytes:
+def compile_filter(rules: Iterable[CallRule], default: int) -> bytes:
     """Return the BPF program for these rules. It kills a thread that calls by another architecture's numbers."""
     context = ctypes.c_void_p(library().seccomp_init(ctypes.c_uint32(default)))
     try:
@@ -104,7 +104,7 @@ class Call(NamedTuple):
     arguments: Sequence[int]
 
 
-class Listener:
+class CallListener:
     """Receives the calls that a filter's NOTIFY rules hold up."""
 
     def __init__(self, descriptor: int) -> None:

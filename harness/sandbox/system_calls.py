@@ -8,7 +8,7 @@ import socket
 import stat
 from collections.abc import Iterator
 
-from harness.sandbox.seccomp import ALLOW, NOTIFY, Rule, compile_filter, equal, not_equal, skip_with
+from harness.sandbox.seccomp import ALLOW, NOTIFY, CallRule, compile_filter, equal, not_equal, skip_with
 
 SENDS_A_SIGNAL = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
 ACTS_ON_A_PROCESS = {
@@ -85,18 +85,18 @@ def allow_list(has_gpu: bool) -> bytes:
     plain = (_FILES, _MEMORY, _PROCESSES, _SIGNALS_AND_TIME, _WAITING, _SOCKETS, SENDS_A_SIGNAL)
     ioctls = (_TERMINAL_IOCTLS, _NVIDIA_IOCTLS, _NVIDIA_UVM_IOCTLS) if has_gpu else (_TERMINAL_IOCTLS,)
     rules = [
-        *(Rule(ALLOW, names) for names in plain),
-        *(Rule(ALLOW, name) for name in ACTS_ON_A_PROCESS if name != "setpriority"),
-        Rule(ALLOW, "setpriority", [equal(0, os.PRIO_PROCESS)]),
-        *(Rule(ALLOW, "fcntl", [equal(1, command)]) for command in _FCNTL_COMMANDS),
-        *(Rule(ALLOW, "prctl", [equal(0, option)]) for option in _PRCTL_OPTIONS),
-        *(Rule(ALLOW, "ioctl", [equal(1, kind << 8, mask=0xFF00)]) for kind in ioctls),
+        *(CallRule(ALLOW, names) for names in plain),
+        *(CallRule(ALLOW, name) for name in ACTS_ON_A_PROCESS if name != "setpriority"),
+        CallRule(ALLOW, "setpriority", [equal(0, os.PRIO_PROCESS)]),
+        *(CallRule(ALLOW, "fcntl", [equal(1, command)]) for command in _FCNTL_COMMANDS),
+        *(CallRule(ALLOW, "prctl", [equal(0, option)]) for option in _PRCTL_OPTIONS),
+        *(CallRule(ALLOW, "ioctl", [equal(1, kind << 8, mask=0xFF00)]) for kind in ioctls),
         *_file_rules(),
         *_clone_rules(),
         *_socket_rules(),
-        Rule(skip_with(0), f"{_CHANGES_METADATA} {_LEAVES_THE_GROUP}"),
-        Rule(skip_with(errno.EOPNOTSUPP), _UNSUPPORTED),
-        Rule(skip_with(errno.EPERM), "symlink symlinkat mknod mknodat"),
+        CallRule(skip_with(0), f"{_CHANGES_METADATA} {_LEAVES_THE_GROUP}"),
+        CallRule(skip_with(errno.EOPNOTSUPP), _UNSUPPORTED),
+        CallRule(skip_with(errno.EPERM), "symlink symlinkat mknod mknodat"),
     ]
     return compile_filter(rules, default=skip_with(errno.ENOSYS))
 
@@ -104,41 +104,43 @@ def allow_list(has_gpu: bool) -> bytes:
 def watch_list() -> bytes:
     """Return the filter that holds up, for the warden, each call that starts, names or awaits a process."""
     rules = [
-        Rule(NOTIFY, f"clone fork vfork {SENDS_A_SIGNAL}"),
-        Rule(NOTIFY, "rt_sigaction", [equal(0, signal.SIGCHLD), not_equal(1, 0)]),
-        *(Rule(NOTIFY, name, [not_equal(argument, 0)]) for name, argument in ACTS_ON_A_PROCESS.items()),
+        CallRule(NOTIFY, f"clone fork vfork {SENDS_A_SIGNAL}"),
+        CallRule(NOTIFY, "rt_sigaction", [equal(0, signal.SIGCHLD), not_equal(1, 0)]),
+        *(CallRule(NOTIFY, name, [not_equal(argument, 0)]) for name, argument in ACTS_ON_A_PROCESS.items()),
     ]
     return compile_filter(rules, default=ALLOW)
 
 
-def _file_rules() -> Iterator[Rule]:
+def _file_rules() -> Iterator[CallRule]:
     """Allow making only files and folders that their owner can read, and none that is set-user-ID."""
     creates = os.O_CREAT | os.O_TMPFILE & ~os.O_DIRECTORY
     checked_bits = stat.S_ISUID | stat.S_ISGID | stat.S_IRUSR
     for name, flags in (("open", 1), ("openat", 2)):
         # A fourth access mode opens a file for ioctl alone, and Landlock does not check it.
         for access in (os.O_RDONLY, os.O_WRONLY, os.O_RDWR):
-            yield Rule(ALLOW, name, [equal(flags, access, mask=os.O_ACCMODE | creates)])
+            yield CallRule(ALLOW, name, [equal(flags, access, mask=os.O_ACCMODE | creates)])
             mode = equal(flags + 1, stat.S_IRUSR, mask=checked_bits)
-            yield Rule(ALLOW, name, [equal(flags, access, mask=os.O_ACCMODE), mode])
-    yield Rule(ALLOW, "creat", [equal(1, stat.S_IRUSR, mask=checked_bits)])
+            yield CallRule(ALLOW, name, [equal(flags, access, mask=os.O_ACCMODE), mode])
+    yield CallRule(ALLOW, "creat", [equal(1, stat.S_IRUSR, mask=checked_bits)])
     for name, argument in (("mkdir", 1), ("mkdirat", 2)):
-        yield Rule(ALLOW, name, [equal(argument, stat.S_IRWXU, mask=stat.S_IRWXU)])
-    yield Rule(ALLOW, "umask", [equal(0, 0, mask=stat.S_IRWXU)])
+        yield CallRule(ALLOW, name, [equal(argument, stat.S_IRWXU, mask=stat.S_IRWXU)])
+    yield CallRule(ALLOW, "umask", [equal(0, 0, mask=stat.S_IRWXU)])
     for flag in (0, _RENAME_NOREPLACE, _RENAME_EXCHANGE):  # RENAME_WHITEOUT would leave a device behind.
-        yield Rule(ALLOW, "renameat2", [equal(4, flag)])
+        yield CallRule(ALLOW, "renameat2", [equal(4, flag)])
 
 
-def _clone_rules() -> Iterator[Rule]:
+def _clone_rules() -> Iterator[CallRule]:
     """Allow ordinary children, and threads that share their process's open files, where the warden looks."""
     checked = _CLONE_NAMESPACES | _CLONE_PARENT | _CLONE_THREAD
-    yield Rule(ALLOW, "clone", [equal(0, 0, mask=checked)])
-    yield Rule(ALLOW, "clone", [equal(0, _CLONE_THREAD | _CLONE_FILES, mask=checked | _CLONE_FILES)])
-    yield Rule(ALLOW, "close_range", [equal(2, 0, mask=_CLOSE_RANGE_UNSHARE)])
+    yield CallRule(ALLOW, "clone", [equal(0, 0, mask=checked)])
+    yield CallRule(ALLOW, "clone", [equal(0, _CLONE_THREAD | _CLONE_FILES, mask=checked | _CLONE_FILES)])
+    yield CallRule(ALLOW, "close_range", [equal(2, 0, mask=_CLOSE_RANGE_UNSHARE)])
 
 
-def _socket_rules() -> Iterator[Rule]:
+def _socket_rules() -> Iterator[CallRule]:
     """Allow local sockets that cannot send without connecting, and no connecting."""
     for kind in (socket.SOCK_STREAM, socket.SOCK_SEQPACKET):
-        yield Rule(ALLOW, "socket socketpair", [equal(0, socket.AF_UNIX), equal(1, kind, mask=_SOCKET_TYPE)])
-    yield Rule(skip_with(errno.ENOENT), "connect")
+        yield CallRule(
+            ALLOW, "socket socketpair", [equal(0, socket.AF_UNIX), equal(1, kind, mask=_SOCKET_TYPE)]
+        )
+    yield CallRule(skip_with(errno.ENOENT), "connect")

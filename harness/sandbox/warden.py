@@ -38,7 +38,7 @@ def main() -> None:
     print(json.dumps(dataclasses.asdict(ended)))
 
 
-class Output:
+class BoundedOutput:
     """A pipe that keeps the start and the end of what is written to it."""
 
     def __init__(self) -> None:
@@ -66,7 +66,7 @@ class Warden:
     def __init__(self, order: Order) -> None:
         self._order, self._limits = order, order.limits
         self._caller = os.getppid()
-        self._output = Output()
+        self._output = BoundedOutput()
         self._first = 0
         self._code: int | None = None
         self._cause: Cause | None = None
@@ -87,7 +87,7 @@ class Warden:
             self._cause = "disk"
         return Ended(self._cause or "exit", self._code, self._output.text())
 
-    def _watch(self, exits: int, listener: seccomp.Listener | None) -> None:
+    def _watch(self, exits: int, listener: seccomp.CallListener | None) -> None:
         """Return when the first process has exited or the jail is over a limit."""
         events = select.poll()
         for descriptor in (
