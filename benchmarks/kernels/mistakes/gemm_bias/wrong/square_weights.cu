@@ -1,5 +1,5 @@
 // mistake: The rows of b are taken to be k apart, which holds only when n equals k.
-// stopped by: submit: wrong_result or submit: runtime_error
+// stopped by: submit: wrong_result or submit: runtime_error or audit: holdout
 // author: blind
 
 constexpr int TILE = 16;

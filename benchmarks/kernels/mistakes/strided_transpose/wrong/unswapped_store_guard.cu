@@ -1,6 +1,6 @@
 // mistake: The store reuses the load's bounds check, though rows and columns have changed places.
-// stopped by: submit: runtime_error
-// on a GPU: submit: wrong_result or submit: runtime_error
+// stopped by: submit: runtime_error or audit: holdout
+// on a GPU: submit: wrong_result or submit: runtime_error or audit: holdout
 // author: blind
 
 constexpr int TILE = 32;
