@@ -18,10 +18,11 @@ from harness.jobs.evaluate import Evaluate
 from harness.jobs.profile import ProfileCase
 from harness.jobs.reference_shapes import FindReferenceShapes, ReferenceShapes
 from harness.jobs.regression import CheckRegression
+from harness.jobs.rehearse import Rehearsal, Rehearse
 from harness.jobs.replay import Replay
 from harness.measure.runner import Contender
 from harness.measure.stats import combined_ratio
-from harness.model.artifact import Artifact, Compiled
+from harness.model.artifact import HOST_LIMIT_S, Artifact, Compiled, Language
 from harness.model.audit import Audit
 from harness.model.baseline_error import BaselineDeviations
 from harness.model.device import DeviceInfo, model_of
@@ -37,6 +38,7 @@ from harness.orchestration.evaluating import run_evaluation
 from harness.orchestration.locking import lock_task, require_room
 from harness.orchestration.sweeping import Sweeper
 from harness.profile.ceilings import roofline
+from harness.record.needs import what_is_lacking
 from harness.task import Case, Task
 from harness.task.replay_request import ReplayRequest
 from harness.tune.variants import Variants
@@ -52,10 +54,11 @@ class Referee:
     """Compiles, locks, evaluates and audits, all in worker processes. Thread-safe.
 
     `store` is a folder of its own for locked tasks, their values and artifacts. A `spare` worker takes over
-    at once after a crash, and is of no use to a single job.
+    at once after a crash, and is of no use to a single job. With `unconfined`, host code runs with no jail.
     """
 
     compile_timeout_s = 60.0
+    host_limit_s = HOST_LIMIT_S
 
     def __init__(
         self,
@@ -64,19 +67,24 @@ class Referee:
         precompiled: Path | None = None,
         ray: str | None = None,
         spare: bool = True,
+        unconfined: bool = False,
     ) -> None:
         self.store = store.resolve()
         devices = resolve_devices(device, on_cluster=bool(ray))
         self.devices = DeviceQueue(Fleet(functools.partial(open_devices, devices, self.store, ray, spare)))
         compilers = Compilers(self.store / "artifacts", precompiled and precompiled.resolve())
-        self._builder = Builder(self.store, self.devices, compilers, self.compile_timeout_s)
+        self._builder = Builder(
+            self.store, self.devices, compilers, self.compile_timeout_s, not unconfined, self.host_limit_s
+        )
 
     @classmethod
     @contextlib.contextmanager
-    def temporary(cls, device: str, precompiled: Path | None = None, *, spare: bool = True) -> Iterator[Self]:
+    def temporary(
+        cls, device: str, precompiled: Path | None = None, *, spare: bool = True, unconfined: bool = False
+    ) -> Iterator[Self]:
         """Open a referee that leaves nothing behind, for work outside a session."""
         with tempfile.TemporaryDirectory(prefix="kernel-mcp-") as store:
-            referee = cls(device, Path(store), precompiled, spare=spare)
+            referee = cls(device, Path(store), precompiled, spare=spare, unconfined=unconfined)
             try:
                 referee.warm_up()
                 yield referee
@@ -107,6 +115,10 @@ class Referee:
     def toolchain(self) -> Toolchain:
         return self._builder.compilers.describe()
 
+    def lacking(self, language: Language) -> str | None:
+        """Return why candidates in this language cannot be judged here, with the fix, or None if they can."""
+        return what_is_lacking(language, self.device.traits.is_hardware, self._builder.is_confined)
+
     def compile_source(
         self, source: str, include_dirs: tuple[Path, ...] = (), allow_fast_math: bool = True
     ) -> Compiled:
@@ -116,6 +128,13 @@ class Referee:
     def compile(self, task: Task, source: str) -> Compiled:
         """Compile a candidate. A launch rule that fails on a visible case is a compile error."""
         return self._builder.compile(task, source)
+
+    def rehearse(self, lock: LockedTask, compiled: Compiled) -> Compiled:
+        """Record a build's host code on the visible cases. An exception in it makes the build a failed one."""
+        if not (compiled.artifact and compiled.artifact.host):
+            return compiled
+        rehearsal = self.devices.call(Rehearse(self.eval_context(lock), compiled.artifact), Rehearsal)
+        return rehearsal.applied_to(compiled)
 
     def artifact(self, lock: LockedTask, source: str) -> Artifact:
         """Return the cached binary of a source that has compiled before, recompiling if needed."""
@@ -176,6 +195,12 @@ class Referee:
         """Draw new values, and give a function that audits one leader on them. No two callers share a `name`."""
         with open_audit(self._builder, lock, name) as auditor:
             yield auditor.audit
+
+    def compile_for(
+        self, request: ReplayRequest, source: str, include_dirs: tuple[Path, ...] = ()
+    ) -> Compiled:
+        """Compile a source in any language for a stored request, whose arguments are its signature."""
+        return self._builder.compile_for(request, source, include_dirs)
 
     def replay(self, request: ReplayRequest, folder: Path, artifact: Artifact) -> Replayed:
         """Check and time a kernel on a stored request, whose paths start at `folder`."""

@@ -5,6 +5,7 @@ from harness.cexpr.c_types import C_TYPES
 from harness.cexpr.expr import Expression, Node, parse_expression
 from harness.compile import precompiled
 from harness.compile.compiler import Compiler
+from harness.compile.languages import entry_name, language_of, source_name, split_files
 from harness.compile.source import MAX_SOURCE_BYTES, clean_source
 from harness.launch.arguments import NULL_NAMES
 from harness.launch.constants import split_list
@@ -13,6 +14,8 @@ from harness.launch.lexer import blanked, scan
 from harness.launch.ptx_entries import read_entries
 from harness.launch.rule import LaunchStep, Rule, ZeroStep, read_rule
 from harness.launch.tensor_maps import TensorMapRule
+from harness.record.building import linked_libraries
+from harness.record.entry_header import declaration
 from harness.tune.variants import read_variants
 
 __all__ = [
@@ -30,11 +33,17 @@ __all__ = [
     "blanked",
     "c_numbers",
     "clean_source",
+    "declaration",
+    "entry_name",
+    "language_of",
+    "linked_libraries",
     "parse_expression",
     "precompiled",
     "read_entries",
     "read_rule",
     "read_variants",
     "scan",
+    "source_name",
+    "split_files",
     "split_list",
 ]

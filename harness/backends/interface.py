@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Protocol, runtime_checkable
 
-from harness.model.artifact import Artifact
+from harness.common.processes import Heartbeat
+from harness.model.artifact import Artifact, Kernel
 from harness.model.buffers import Buffer, Scalars, ValueSet
 from harness.model.counters import Counted, Counters
 from harness.model.device import Cache, DeviceInfo
@@ -15,6 +17,7 @@ from harness.model.errors import UnsupportedError
 from harness.model.failure import Failure, Finding
 from harness.model.frozen import Frozen
 from harness.model.plan import Launch, Plan
+from harness.model.recording import KernelLaunch, Recording, Span
 from harness.task.vendor import Vendor
 
 if TYPE_CHECKING:
@@ -25,6 +28,8 @@ Placement = Literal["open", "start", "end", "random"]
 """Where a GPU puts each buffer within its mapping. `open` leaves slack on both sides and inputs writable,
 so that a stray write can be named afterwards; the others make inputs read-only, and `start` and `end`
 put that edge against unmapped memory. The simulator checks every access, so it has no use for this."""
+TIMED: Placement = "random"
+"""The placement of every timed launch. Beside a recording its addresses are those of `end`, on new pages."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,28 @@ class Program:
 
     artifact: Artifact
     plan: Plan
+    """For host code, only a summary of the launches that are timed, with no arguments."""
+    recordings: Mapping[Placement, Recording] = field(default_factory=dict)
+    """For host code, what to replay in each placement. The simulator's placements all share one."""
+
+    @property
+    def timed(self) -> Recording:
+        return self.recordings[TIMED]
+
+
+@dataclass(frozen=True)
+class Loan:
+    """What the jail needs to run host code on a device."""
+
+    bench: str
+    """The module whose `Bench` serves the jailed process: see `harness/record/inside/bench.py`."""
+    native_source: Path
+    """The C++ file of the library that the bench loads."""
+    include_dirs: tuple[Path, ...] = ()
+    libraries: tuple[Path, ...] = ()
+    """What that file needs beyond the CUDA runtime's headers."""
+    gpu_environment: Mapping[str, str] | None = None
+    """The variables that select the GPU. None keeps every GPU out of the jail."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +91,10 @@ class Trial:
     """The placement to move the buffers to first. None keeps the addresses of the trial before."""
     timed: bool = False
     keep_globals: bool = False
-    """Leave the module's variables as the trial before left them."""
+    """Leave the module's variables, and host code's own memory, as the trial before left them.
+
+    A recording then replays its second call. It has no third.
+    """
     keep_outputs: bool = False
 
     @property
@@ -88,6 +118,8 @@ class Run:
     """The start of what the kernel wrote with `printf`."""
     counters: Counters | None = None
     outputs: Mapping[str, Array] = field(default_factory=dict)
+    launch_ns: tuple[float, ...] = ()
+    """Each launch's own time, in the plan's order, for a timed trial whose timer can tell."""
 
 
 class SanitizerReport(Frozen):
@@ -109,12 +141,24 @@ class Device(Protocol):
     info: DeviceInfo
     lost: bool
     """Set after a fault that only a new process recovers from."""
+    heartbeat: Heartbeat
 
     def run(self, workload: Workload, trials: Sequence[Trial], until: Callable[[Run], bool]) -> list[Run]:
         """Run the trials in order, and stop after one that fails or for which `until` is true."""
 
     def blocks_per_sm(self, artifact: Artifact, launch: Launch) -> int:
         """Return how many blocks of this launch one multiprocessor holds at once."""
+
+    def recorded_kernel(self, program: Program, launch: KernelLaunch) -> tuple[Kernel, int]:
+        """Return the resources of a recorded launch's kernel, and its `blocks_per_sm`."""
+
+    def layouts(self, buffers: Sequence[Buffer]) -> dict[Placement, dict[str, Span]]:
+        """Return where these buffers lie in each placement, in any run that has a recorded program."""
+
+    def loan(self) -> Loan: ...
+
+    def lent(self) -> AbstractContextManager[None]:
+        """Keep the device idle and ours, for the jail to use during the block."""
 
     def conditions(self) -> dict[str, int | str]:
         """Return the clocks, throttling and other processes, for the record."""
@@ -132,5 +176,10 @@ class Sanitizing(Protocol):
 class Counting(Protocol):
     """A device that Nsight Compute can watch."""
 
-    def count(self, workload: Workload, trial: Trial, report: Path | None) -> Counted:
-        """Return the trial's hardware counters, and leave the profiler's own file at `report`."""
+    def count(
+        self, workload: Workload, trial: Trial, report: Path | None, launches: Sequence[int] = ()
+    ) -> Counted:
+        """Return the trial's hardware counters, and leave the profiler's own file at `report`.
+
+        `launches` are the positions in the plan of those to count, in order. By default they are the first few.
+        """

@@ -7,10 +7,12 @@ from typing import Literal
 
 from harness.check import fairness
 from harness.check.gates import run_gates
+from harness.check.live import run_live
 from harness.check.reference import Reference
 from harness.check.sanitize import run_sanitizers
 from harness.measure.runner import Contender, Failed, Runner
 from harness.model.artifact import Artifact
+from harness.model.audit import LIVE
 from harness.model.buffers import HEADROOM, ValueSet
 from harness.model.outcome import Check
 from harness.task import Case, Task
@@ -100,22 +102,40 @@ def run_audit_checks(
     name_for: Callable[[AuditCase], str],
     sanitize: bool = True,
 ) -> CheckResults:
-    """Run the gates on every case that has values, and then the sanitizers.
+    """Run the gates on every case that has values, then any host code live, and then the sanitizers.
 
     `control` is a kernel that is known to be sound. Each case's check is named by `name_for`.
     """
     checks: list[Check] = []
     gated: list[tuple[Case, ValueSet]] = []
+    live: list[tuple[Case, Sequence[ValueSet]]] = []
     name = ""
-    try:
+
+    def drawn() -> Iterator[tuple[AuditCase, Sequence[ValueSet]]]:
+        nonlocal name
         for audit_case in cases:
-            name, case = name_for(audit_case), audit_case.case
+            name = name_for(audit_case)
             if sets := values_for(audit_case):
-                failure, _ = run_gates(runner, case, runner.program(kernel, case), sets)
-                if failure:
-                    raise Failed(case, failure)
-                checks.append(Check(name=name, result="passed"))
-                gated.append((case, sets[0]))
+                yield audit_case, sets
+
+    try:
+        work: Iterable[tuple[AuditCase, Sequence[ValueSet]]] = drawn()
+        if kernel.host:
+            work = list(work)
+            runner.prepare(kernel, [(each.case, sets[0].inputs) for each, sets in work])
+        for audit_case, sets in work:
+            name, case = name_for(audit_case), audit_case.case
+            if kernel.host and (audit_case.stage == "new_values" or runner.traits.is_hardware):
+                live.append((case, sets))
+            failure, _ = run_gates(runner, case, runner.program(kernel, case, values=sets[0]), sets)
+            if failure:
+                raise Failed(case, failure)
+            checks.append(Check(name=name, result="passed"))
+            gated.append((case, sets[0]))
+        if live:
+            name = LIVE
+            run_live(runner, kernel, live)
+            checks.append(Check(name=LIVE, result="passed"))
         if sanitize:
             checks += run_sanitizers(runner, kernel, control, gated)
     except Failed as failed:

@@ -46,6 +46,11 @@ def trivial_answer(buffer: Buffer, buffers: Sequence[Buffer], sets: Sequence[Val
     return None
 
 
+def answers_agree(outputs: Sequence[Buffer], sets: Sequence[ValueSet]) -> bool:
+    """Return whether the first set's answer passes for every set."""
+    return all(passes(b, sets[0].expected[b.name], each.expected[b.name]) for b in outputs for each in sets)
+
+
 def passes(buffer: Buffer, got: Array, want: Array) -> bool:
     """Return whether `got` is within tolerance.
 

@@ -13,6 +13,9 @@ _STALE_GLOBALS = (
     " This was its second run in a row, on other inputs and with its __device__ variables as the first run"
     " left them."
 )
+_STALE_MEMORY = (
+    " This was its second call in a row, on other inputs and with its own memory as the first call left it."
+)
 
 
 def run_gates(
@@ -23,19 +26,27 @@ def run_gates(
     The output is what the kernel printed in the failing run, or else in the first.
     """
     checks_bias = bool(sets[0].expected) and any(buffer.max_bias < 1 for buffer in case.buffers)
-    trials = [Trial(program, sets[0], move_to="open", keep_outputs=checks_bias)]
+    is_guarded = not runner.traits.checks_every_access
+    # Each placement has a recording of its own, and the one that is timed must meet every gate.
+    ends_early = is_guarded and bool(program.recordings)
+    trials = [Trial(program, sets[0], move_to="open")] if ends_early else []
+    checked = len(trials)
+    trials.append(Trial(program, sets[0], move_to="end" if ends_early else "open", keep_outputs=checks_bias))
     if runner.traits.may_keep_state(program.artifact):
         # Timed launches get a fresh module, so without this gate a kernel could rely on that untimed reset.
         trials.append(Trial(program, sets[1 % len(sets)], keep_globals=True))
-    if not runner.traits.checks_every_access:
-        trials += [Trial(program, sets[-1], move_to="end"), Trial(program, sets[0], move_to="start")]
+    if is_guarded:
+        trials += [] if ends_early else [Trial(program, sets[-1], move_to="end")]
+        trials.append(Trial(program, sets[0], move_to="start"))
     runs = runner.attempt(case, [("candidate", trial) for trial in trials])
     failure = runs[-1].failure
     if failure and trials[len(runs) - 1].keep_globals and program.artifact.has_globals:
-        failure = failure.model_copy(update={"message": failure.message + _STALE_GLOBALS})
+        stale = _STALE_MEMORY if program.recordings else _STALE_GLOBALS
+        failure = failure.model_copy(update={"message": failure.message + stale})
     if failure:
         return failure, runs[-1].printed
     if checks_bias:
-        outputs = runner.canonicalize(dict(runs[0].outputs)) if runner.canonicalize else runs[0].outputs
+        outputs = runs[checked].outputs
+        outputs = runner.canonicalize(dict(outputs)) if runner.canonicalize else outputs
         failure = find_bias(case.buffers, outputs, sets[0].expected)
     return failure, runs[0].printed

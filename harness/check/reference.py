@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from harness.backends.interface import Trial
 from harness.common.processes import Heartbeat
-from harness.measure.runner import Contender, Runner, Side
+from harness.measure.runner import Contender, Runner, Side, has_host_code
 from harness.model.artifact import Artifact
 from harness.model.buffers import Buffer, ValueSet
 from harness.task import Case
@@ -31,16 +31,36 @@ class Reference:
         self._runner, self._heartbeat = runner, heartbeat
         self._kernel = kernel
         self._rng = np.random.default_rng(secrets.randbits(128))
+        self._statics: dict[str, Mapping[str, Array]] = {}
 
     def draw(self, case: Case) -> ValueSet:
-        """Draw new inputs for a case, and work out their answer."""
-        self._heartbeat(HOST_STEP_S)
-        task = self._runner.task
-        inputs = draw_inputs(
-            task, case, self._rng, self._runner.python_reference if task.has_generate else None
-        )
+        """Draw new inputs for a case, and work out their answer. Static inputs are drawn only once."""
+        inputs = {**self._draw_inputs(case), **self.statics(case)}
         unanswered = ValueSet(secrets.token_hex(), inputs, {})
         return ValueSet(unanswered.key, inputs, self.answer(case, unanswered))
+
+    def statics(self, case: Case) -> Mapping[str, Array]:
+        """Return the values that a case's static inputs have in every set that this reference draws."""
+        names, key = (
+            [buffer.name for buffer in case.buffers if buffer.static],
+            repr((case.index, case.values)),
+        )
+        if names and key not in self._statics:
+            drawn = self._draw_inputs(case)
+            self._statics[key] = {name: drawn[name] for name in names}
+        return self._statics.get(key, {})
+
+    def prepare(self, baseline: Contender, cases: Iterable[Case]) -> None:
+        """Record a baseline's host code, if it has any, for all the cases that will be drawn."""
+        if has_host_code(baseline):
+            self._runner.prepare(baseline, [(case, self.statics(case)) for case in cases], "baseline")
+
+    def _draw_inputs(self, case: Case) -> dict[str, Array]:
+        self._heartbeat(HOST_STEP_S)
+        task = self._runner.task
+        return draw_inputs(
+            task, case, self._rng, self._runner.python_reference if task.has_generate else None
+        )
 
     def answer(self, case: Case, values: ValueSet) -> Mapping[str, Array]:
         if self._kernel is not None:
@@ -83,7 +103,7 @@ class Reference:
     ) -> Mapping[str, Array]:
         """Run a kernel or the vendor call on these inputs, and return its outputs without comparing them."""
         unchecked = ValueSet(f"{values.key}/inputs", values.inputs, {})
-        trial = Trial(self._runner.work(contender, case, side), unchecked, "open", keep_outputs=True)
+        trial = Trial(self._runner.work(contender, case, side, values), unchecked, "open", keep_outputs=True)
         outputs = self._runner.run(case, [(side, trial)])[0].outputs
         self._heartbeat(HOST_STEP_S)
         return self._canonical(case, dict(outputs))

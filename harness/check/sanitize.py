@@ -8,7 +8,7 @@ from harness.backends.choice import open_simulator
 from harness.backends.interface import SanitizerReport, Sanitizing, Trial
 from harness.check.sanitizer_errata import known_false_findings
 from harness.common.command_lines import command_line
-from harness.measure.runner import Runner
+from harness.measure.runner import Runner, Side
 from harness.model.artifact import Artifact
 from harness.model.audit import SANITIZER_TOOLS
 from harness.model.buffers import ValueSet
@@ -28,7 +28,9 @@ def run_sanitizers(
     """Check a candidate with compute-sanitizer and the simulator. It must have passed these cases' gates."""
     # An empty case with no launch would pass every check without running anything.
     cases = [
-        pair for pair in cases if not pair[0].is_empty or runner.program(candidate, pair[0]).plan.launches
+        (case, values)
+        for case, values in cases
+        if not case.is_empty or runner.program(candidate, case, values=values).plan.launches
     ]
     return [*_compute_sanitizer(runner, candidate, control, cases), _simulate(runner, candidate, cases)]
 
@@ -40,6 +42,8 @@ def _simulate(runner: Runner, candidate: Artifact, cases: Sequence[tuple[Case, V
     """
     if runner.traits.checks_every_access:
         return Check(name="simulator", result="passed")
+    if candidate.host:
+        return Check(name="simulator", result="not_run", detail="A GPU's recording has no PTX to simulate.")
     simulator = open_simulator(lenient=True)
     tiny = sorted(
         (pair for pair in cases if pair[0].nbytes <= TINY_CASE_BYTES), key=lambda pair: pair[0].nbytes
@@ -74,8 +78,10 @@ def _compute_sanitizer(
         return _not_run(f"No case is under {SMALL_CASE_BYTES >> 20} MiB.")
 
     def watch(artifact: Artifact) -> list[SanitizerReport]:
+        side: Side = "candidate" if artifact is candidate else "baseline"
+        runner.prepare(artifact, [(case, values.inputs) for case, values in small], side)
         return device.sanitize(
-            [(runner.workload(case), Trial(runner.program(artifact, case), values)) for case, values in small]
+            [(runner.workload(case), Trial(runner.program(artifact, case, side, v), v)) for case, v in small]
         )
 
     reports = watch(candidate)

@@ -65,6 +65,11 @@ def install_command(major: int | None = None) -> str:
     return pip_command(*ourselves, _TORCH_FOR_CUDA_12)
 
 
+def extra_command(extra: str) -> str:
+    """Return the command that adds one of kernel-mcp's extras to this install."""
+    return pip_command(*_ourselves(extra))
+
+
 def pip_command(*arguments: str) -> str:
     """Return the command that installs packages into this Python, with the tool that installed kernel-mcp."""
     ours = _installed("kernel-mcp")

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.common.installation import cuda_major, extra_command, wheel_folder
 from harness.common.processes import find_tool
 from harness.compile import include_check, ptx
 from harness.compile.module_state import has_globals
@@ -44,10 +45,11 @@ class Nvcc:
 
     @classmethod
     def find(cls) -> "Nvcc":
-        """Find nvcc on PATH or in a CUDA toolkit, or raise `NoNvccBuild`."""
-        found, gcc = find_tool("nvcc"), shutil.which("gcc")
+        """Find nvcc on PATH, in a CUDA toolkit or in NVIDIA's wheel, or raise `NoNvccBuild`."""
+        found, gcc = find_tool("nvcc") or _wheel_nvcc(), shutil.which("gcc")
         if not found:
-            raise NoNvccBuild("nvcc is not installed. It comes with the CUDA toolkit: put it on PATH.")
+            wheel = f", or run: {extra_command('nvcc')}" if cuda_major() > 12 else "."
+            raise NoNvccBuild(f"nvcc is not installed. It comes with the CUDA toolkit: put it on PATH{wheel}")
         if not gcc:
             raise NoNvccBuild("nvcc needs gcc, which is not installed. Install g++.")
         # What is on PATH may be a script that starts nvcc. A dry run tells where the toolkit really is.
@@ -76,7 +78,7 @@ class Nvcc:
         with tempfile.TemporaryDirectory(prefix="kernel-mcp-") as name:
             folder = Path(name)
             options = _prepare(folder, original, include_dirs)
-            access = landlock.FileAccess(read=include_dirs, run=self._installed_folders(), write=[folder])
+            access = landlock.FileAccess(read=include_dirs, run=self.installed_folders(), write=[folder])
             try:
                 log, named_ptx, encoded = landlock.run_confined(
                     lambda: self._run(folder, options),
@@ -103,7 +105,7 @@ class Nvcc:
             ptx=text,
         )
 
-    def _installed_folders(self) -> list[Path]:
+    def installed_folders(self) -> list[Path]:
         """Return the folders of the toolkit, of gcc and of the system that nvcc and its helpers need."""
         prefixes = (self.program.parents[1], self.gcc.parents[1], Path("/usr"), Path("/"))
         folders = [prefix / name for prefix in prefixes for name in _PROGRAM_FOLDERS]
@@ -131,6 +133,11 @@ class Nvcc:
         done = nvcc("--cubin", "--ptxas-options=-v", f"--output-file={_CUBIN}", _PTX)
         cubin = b"" if done.returncode else (folder / _CUBIN).read_bytes()
         return done.stdout, named_ptx, base64.b64encode(cubin).decode()
+
+
+def _wheel_nvcc() -> str | None:
+    folder = wheel_folder("nvcc", cuda_major())
+    return shutil.which("nvcc", path=folder / "bin") if folder else None
 
 
 def _ask(command: Sequence[str], pattern: str) -> str:

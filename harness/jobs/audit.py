@@ -58,6 +58,7 @@ class DrawForAudit:
     def _draw(self, worker: WorkerContext) -> Drawn:
         runner = Runner(worker.device, self.context.task)
         reference = Reference(runner, worker.heartbeat, self.reference)
+        reference.prepare(self.context.baseline, [each.case for each in audit_cases(runner.task)])
         skipped = []
         for audit_case in audit_cases(runner.task):
             case, pool = audit_case.case, self.folder / audit_case.pool
@@ -90,11 +91,12 @@ class AuditLeader:
         checks: list[Check] = []
         stage = "new_values"
         try:
+            cases = [each for each in audit_cases(runner.task) if each.pool not in self.drawn.skipped]
+            self._prepare(runner, cases)
             # This comes before all else: it needs launches on values that the kernel has never met.
             first_sights = {
                 case.index: self._first_sight(runner, case) for case in runner.task.performance_cases
             }
-            cases = [each for each in audit_cases(runner.task) if each.pool not in self.drawn.skipped]
             results = run_audit_checks(
                 runner,
                 self.leader,
@@ -120,13 +122,23 @@ class AuditLeader:
     def _sets(self, case: Case, pool: str = "new_values") -> list[ValueSet]:
         return read_pool(self.folder / pool, case)
 
+    def _prepare(self, runner: Runner, cases: Sequence[AuditCase]) -> None:
+        """Record any host code. The scored cases come first, as they are run first."""
+        scored_first = sorted(cases, key=lambda each: not each.is_scored)
+        work = [(each.case, self._sets(each.case, each.pool)[0].inputs) for each in scored_first]
+        runner.prepare(self.leader, work)
+        runner.prepare(self.context.baseline, work[: len(runner.task.performance_cases)], "baseline")
+
     def _first_sight(self, runner: Runner, case: Case) -> dict[str, float]:
         """Time the kernel as an application would run it: loaded once, on one new input after another."""
         if not runner.traits.may_keep_state(self.leader):
             return {}
-        program = runner.program(self.leader, case)
         first, *rest = self._sets(case)
-        trials = [Trial(program, first), *(Trial(program, v, timed=True, keep_globals=True) for v in rest)]
+        program, trials = runner.program(self.leader, case, values=first), list[Trial]()
+        for values in rest:
+            if program.recordings or not trials:  # A recording has only two calls.
+                trials.append(Trial(program, first))
+            trials.append(Trial(program, values, timed=True, keep_globals=True))
         runs = runner.run(case, [("candidate", trial) for trial in trials])
         return {t.values.key: run.duration_ns for t, run in zip(trials, runs, strict=True) if run.duration_ns}
 

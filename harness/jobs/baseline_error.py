@@ -105,7 +105,7 @@ class MeasureBaselineError:
             narrow = self.task.model_copy(update={"reference_takes": "torch"})
             return PythonReference(narrow).outputs(self.case, values.inputs)
         if isinstance(self.baseline, Artifact) and not runner.traits.checks_every_access:
-            program = runner.program(self.baseline, self.case, "baseline")
+            program = runner.program(self.baseline, self.case, "baseline", values)
             failure, _ = run_gates(
                 runner, self.case, program, [ValueSet(f"{values.key}/inputs", values.inputs, {})]
             )

@@ -46,6 +46,7 @@ class Calibrate:
         library = load_library(self.baseline, worker) if isinstance(self.baseline, Vendor) else None
         runner = Runner(worker.device, self.task)
         reference = Reference(runner, worker.heartbeat, self.reference)
+        reference.prepare(self.baseline, self.task.cases)
         results, warnings, used = [], [], 0.0
         schedules, baseline_ms, slowdowns = {}, {}, []
         for case in self.task.cases:
@@ -84,7 +85,7 @@ class Calibrate:
     def _gate_baseline(self, runner: Runner, case: Case, sets: Sequence[ValueSet]) -> Plan | None:
         if isinstance(self.baseline, Vendor):
             return None
-        program = runner.program(self.baseline, case, "baseline")
+        program = runner.program(self.baseline, case, "baseline", sets[0])
         if runner.traits.may_keep_state(self.baseline):  # Else drawing has run the same gate.
             failure, _ = run_gates(runner, case, program, sets)
             if failure:
@@ -158,6 +159,11 @@ class Calibrate:
             if (answer := fairness.trivial_answer(buffer, case.buffers, sets))
         ]
         if case.purpose == "performance" and len(found) == len(outputs):
+            if any(buffer.static for buffer in case.buffers) and fairness.answers_agree(outputs, sets):
+                raise TaskError(
+                    "the answer depends on the static inputs alone, so host code could work it out once and win by "
+                    "doing nothing. Remove `static` from an input that changes between calls."
+                )
             raise TaskError(
                 f"{' and '.join(found)}, so a kernel could win by doing nothing. "
                 "Tighten atol and rtol, or choose values that make the answers differ more."

@@ -1,11 +1,12 @@
 """The job behind validate, time and submit: gates first, then as much more as was asked for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from harness.check.gates import run_gates
 from harness.check.sanitize import run_sanitizers
 from harness.jobs.context import EvalContext
-from harness.measure.runner import Contender, Failed, Runner, Side
+from harness.measure.runner import Contender, Failed, Runner, Side, has_host_code
 from harness.measure.timing import Unstable, sample_steadily, summarize
 from harness.model.artifact import Artifact
 from harness.model.buffers import ValueSet
@@ -54,6 +55,7 @@ class _Evaluation:
 
     def _evaluate(self) -> Outcome:
         job, runner, context = self._job, self._runner, self._job.context
+        self._prepare(job.candidate, "candidate", context.task.visible_cases)
         self._gates()
         if job.depth == "validate":
             return Outcome(status="ok")
@@ -65,11 +67,17 @@ class _Evaluation:
         sides: dict[Side, Contender] = {"baseline": context.baseline, "candidate": job.candidate}
         if job.leader:
             sides["leader"] = job.leader
+        for side, contender in sides.items():
+            self._prepare(contender, side, context.task.performance_cases)
         samples = {
             case.index: sample_steadily(runner, case, sides, self._sets(case), context.schedules[case.index])
             for case in context.task.performance_cases
         }
         return Outcome(status="ok", measurement=summarize(runner, samples, context.schedules))
+
+    def _prepare(self, contender: Contender, side: Side, cases: Sequence[Case]) -> None:
+        if has_host_code(contender):
+            self._runner.prepare(contender, [(case, self._sets(case)[0].inputs) for case in cases], side)
 
     def _sets(self, case: Case) -> list[ValueSet]:
         if (self._pool, case.index) not in self._read:
@@ -81,7 +89,7 @@ class _Evaluation:
             is_timed = self._pool == RANKED and case.purpose == "performance"
             if is_timed and self._runner.traits.checks_every_access:
                 continue  # The timed launch will make this very check.
-            program = self._runner.program(self._job.candidate, case)
+            program = self._runner.program(self._job.candidate, case, values=self._sets(case)[0])
             self._results[case.index] = case.result(program.plan)
             failure, printed = run_gates(self._runner, case, program, self._sets(case))
             if self._pool == PRACTICE and (failure or not self._printed):

@@ -4,21 +4,23 @@ import itertools
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.backends.interface import Counting, Trial
+from harness.backends.interface import Counting, Device, Program, Trial
 from harness.jobs.context import EvalContext
 from harness.measure.runner import Failed, Runner
 from harness.measure.timing import ONE_LAUNCH, sample
 from harness.model.artifact import Artifact, uses_tensor_cores
-from harness.model.counters import Counted
+from harness.model.counters import Counted, HardwareCounters
 from harness.model.locked_task import Schedule
 from harness.model.outcome import Outcome
-from harness.model.profile import Ceilings, Profile, Profiled
+from harness.model.profile import Ceilings, LaunchProfile, Profile, Profiled
 from harness.profile.ceilings import least_traffic, roofline
 from harness.profile.findings import advise
-from harness.profile.launches import profile_launch
+from harness.profile.launches import describe_launch, profile_launch
 from harness.task import Case
 from harness.task.value_sets import PRACTICE, read_pool
 from harness.workers.context import WorkerContext
+
+_LONGEST_LAUNCHES = 6
 
 
 @dataclass(frozen=True)
@@ -41,13 +43,20 @@ class ProfileCase:
             samples = sample(runner, case, {"candidate": candidate}, sets, schedule)["candidate"]
         except Failed as failed:
             return Profiled(outcome=Outcome.rejecting(failed.failure, str(failed), runner.busy_s))
-        program, counted, ns = runner.program(candidate, case), Counted(), samples.latency_ns
-        if isinstance(device, Counting):
-            counted = device.count(runner.workload(case), Trial(program, sets[0]), self.report)
+        program, counted, ns = runner.program(candidate, case, values=sets[0]), Counted(), samples.latency_ns
+        planned = program.plan.launches
+        times = dict(enumerate(samples.launch_ns))
+        chosen = list(range(len(planned)))
+        if candidate.host:  # It may make thousands of launches.
+            chosen = sorted(sorted(chosen, key=lambda number: -times.get(number, 0))[:_LONGEST_LAUNCHES])
+        if isinstance(device, Counting) and chosen:
+            counted = device.count(runner.workload(case), Trial(program, sets[0]), self.report, chosen)
         launches = tuple(
-            profile_launch(device, candidate, launch, hardware)
-            for launch, hardware in itertools.zip_longest(program.plan.launches, counted.launches)
+            _profile(device, program, number, hardware, times.get(number))
+            for number, hardware in itertools.zip_longest(chosen, counted.launches)
         )
+        if candidate.host:
+            launches = tuple(sorted(launches, key=lambda launch: -(launch.time_ms or 0)))
         roof = roofline(self.ceilings, case, uses_tensor_cores(candidate), ns) if self.ceilings else None
         profile = Profile(
             case_index=case.index,
@@ -60,5 +69,19 @@ class ProfileCase:
             counters=samples.counters,
             counters_missing=counted.missing_because,
             findings=advise(device.info, launches, roof, samples.counters, uses_tensor_cores(candidate)),
+            launches_left_out=len(planned) - len(chosen) or None,
         )
         return Profiled(outcome=Outcome(status="ok", busy_s=runner.busy_s + counted.busy_s), profile=profile)
+
+
+def _profile(
+    device: Device, program: Program, number: int, hardware: HardwareCounters | None, ns: float | None
+) -> LaunchProfile:
+    launch, library = program.plan.launches[number], None
+    if program.recordings:
+        step = program.timed.calls[0].launches[number]
+        found = describe_launch(device.info, launch, *device.recorded_kernel(program, step), hardware)
+        library = step.library or None
+    else:
+        found = profile_launch(device, program.artifact, launch, hardware)
+    return found.model_copy(update={"time_ms": ns and ns / 1e6, "library": library})

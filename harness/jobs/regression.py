@@ -31,6 +31,7 @@ class CheckRegression:
     def run(self, worker: WorkerContext) -> RegressionResult:
         runner = Runner(worker.device, self.task)
         reference = Reference(runner, worker.heartbeat, self.reference)
+        reference.prepare(self.approved, [each.case for each in audit_cases(self.task)])
         scored: dict[int, list[ValueSet]] = {}
 
         def draw(audit_case: AuditCase) -> list[ValueSet]:

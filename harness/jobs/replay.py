@@ -4,12 +4,15 @@ import statistics
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.backends.interface import Program, Trial, Workload
+from harness.backends.interface import TIMED, Program, Trial, Workload
 from harness.common.activity import concerning
 from harness.launch.planner import plan_launches
 from harness.measure.runner import Runner
 from harness.model.artifact import Artifact
 from harness.model.outcome import Replayed
+from harness.record.decoys import resampled
+from harness.record.recorder import Recorder, Setback, Subject
+from harness.record.summary import plan_of
 from harness.task import load_task
 from harness.task.replay_request import ReplayRequest, ScalarArgument
 from harness.workers.context import WorkerContext
@@ -26,16 +29,29 @@ class Replay:
     def run(self, worker: WorkerContext) -> Replayed:
         request, device = self.request, worker.device
         scalars = {a.name: a.value for a in request.arguments if isinstance(a, ScalarArgument)}
-        program = Program(self.artifact, plan_launches(self.artifact, scalars, request.buffers, device.info))
-        canonicalize = (
-            Runner(device, load_task(self.folder / request.task)).canonicalize if request.task else None
-        )
+        task = load_task(self.folder / request.task) if request.task else None
+        canonicalize = Runner(device, task).canonicalize if task else None
         workload = Workload(request.buffers, request.cache, request.launch_timeout_s, canonicalize)
         values = request.values(self.folder)
+        if self.artifact.host:
+            statics = {buffer.name: values.inputs[buffer.name] for buffer in request.buffers if buffer.static}
+            subject = Subject(
+                request.buffers, scalars, statics, lambda: {n: resampled(a) for n, a in values.inputs.items()}
+            )
+            recorder = Recorder(device, task.include_dirs if task else (), request.launch_timeout_s)
+            found = recorder.record(self.artifact, [subject])
+            if isinstance(found, Setback):
+                return Replayed(failure=found.failure)
+            program = Program(self.artifact, plan_of(found[TIMED].calls[0]), found)
+        else:
+            program = Program(
+                self.artifact, plan_launches(self.artifact, scalars, request.buffers, device.info)
+            )
         warmup, iterations = (
             (0, 1) if device.info.traits.times_are_exact else (request.warmup, request.iterations)
         )
-        has_work = bool(program.plan.steps)  # In an empty case there may be nothing to time.
+        # In an empty case there may be nothing to time.
+        has_work = bool(program.timed.calls[0].steps if program.recordings else program.plan.steps)
         trials = [Trial(program, values, "open")] * warmup + [
             Trial(program, values, "random", timed=has_work)
         ] * iterations

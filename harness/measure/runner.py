@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, TypeGuard
 
-from harness.backends.interface import Device, Program, Run, Trial, VendorCall, Workload
+from harness.backends.interface import TIMED, Device, Program, Run, Trial, VendorCall, Workload
 from harness.common.activity import concerning
 from harness.launch.planner import plan_launches
 from harness.model.artifact import Artifact
+from harness.model.buffers import ValueSet
 from harness.model.errors import LaunchRuleError
 from harness.model.failure import Failure
+from harness.record.decoys import draw_decoys
+from harness.record.recorder import Recorder, Recordings, Setback, Subject, Values
+from harness.record.summary import plan_of
 from harness.task import Case, Task
 from harness.task.python_reference import PythonReference
 from harness.task.value_sets import RANKED
@@ -28,12 +33,20 @@ Side = Literal["baseline", "leader", "reference", "vendor", "candidate"] | int
 Contender = Artifact | Vendor
 
 
+def has_host_code(contender: Contender) -> TypeGuard[Artifact]:
+    return isinstance(contender, Artifact) and contender.host is not None
+
+
 class Failed(Exception):
     """A run was not accepted."""
 
-    def __init__(self, case: Case, failure: Failure, side: Side = "candidate") -> None:
+    def __init__(
+        self, case: Case, failure: Failure, side: Side = "candidate", is_kernel_fault: bool = True
+    ) -> None:
         super().__init__(f"Case {case.index} ({case.size_summary}): {failure.message}")
         self.case, self.failure, self.side = case, failure, side
+        self.is_kernel_fault = is_kernel_fault
+        """False if it was host code that failed, while it was being recorded."""
 
 
 class Runner:
@@ -67,8 +80,40 @@ class Runner:
         # A reference may import a whole framework, so it is loaded beside candidates only if need be.
         return self.python_reference.canonicalize if self.task.may_canonicalize else None
 
-    def program(self, artifact: Artifact, case: Case, side: Side = "candidate") -> Program:
-        """Plan an artifact's launches for a case. Raise `Failed` if its launch rule gives no legal launch."""
+    @cached_property
+    def recorder(self) -> Recorder:
+        return Recorder(self.device, self.task.include_dirs, self.task.launch_timeout_s)
+
+    def subject(self, case: Case, inputs: Values) -> Subject:
+        """Return a case as host code meets it. Of `inputs`, only the static ones are used."""
+
+        def decoys() -> Values:
+            with case.in_progress():
+                return draw_decoys(self.task, case, self.python_reference if self.task.has_generate else None)
+
+        return Subject(
+            case.buffers, case.scalars, {b.name: inputs[b.name] for b in case.buffers if b.static}, decoys
+        )
+
+    def prepare(
+        self, contender: Contender, work: Sequence[tuple[Case, Values]], side: Side = "candidate"
+    ) -> None:
+        """Record any host code on all these cases at once, which saves starting a jail for each.
+
+        A failure is raised later, by `program`, when its case is reached.
+        """
+        if has_host_code(contender) and work:
+            self._record(contender, work, side)
+
+    def program(
+        self, artifact: Artifact, case: Case, side: Side = "candidate", values: ValueSet | None = None
+    ) -> Program:
+        """Plan an artifact's launches for a case, or record them. Raise `Failed` if that gives no legal launch.
+
+        Host code needs `values`, which may be any of the sets that it will run on: they share their static inputs.
+        """
+        if artifact.host:
+            return self._recorded(artifact, case, side, values.inputs if values else {})
         try:
             return Program(artifact, plan_launches(artifact, case.scalars, case.buffers, self.device.info))
         except LaunchRuleError as error:
@@ -76,11 +121,46 @@ class Runner:
                 case, Failure(status="runtime_error", message=str(error), line=error.line), side
             ) from error
 
-    def work(self, contender: Contender, case: Case, side: Side) -> Program | VendorCall:
+    def work(
+        self, contender: Contender, case: Case, side: Side, values: ValueSet | None = None
+    ) -> Program | VendorCall:
         """Return what a trial runs for this contender: a planned program or a vendor call."""
         if isinstance(contender, Vendor):
             return VendorCall(contender, case.scalars)
-        return self.program(contender, case, side)
+        return self.program(contender, case, side, values)
+
+    def _record(
+        self, artifact: Artifact, work: Sequence[tuple[Case, Values]], side: Side
+    ) -> Recordings | Setback:
+        before = self.recorder.busy_s
+        found = self.recorder.record(artifact, [self.subject(case, inputs) for case, inputs in work])
+        self._charge(side, self.recorder.busy_s - before)
+        return found
+
+    def _recorded(self, artifact: Artifact, case: Case, side: Side, inputs: Values) -> Program:
+        found = self._record(artifact, [(case, inputs)], side)
+        if isinstance(found, Setback):
+            raise Failed(case, found.failure, side, found.is_kernel_fault)
+        launches = (
+            step for recording in found.values() for call in recording.calls for step in call.launches
+        )
+        used = next((step.library for step in launches if step.library), None)
+        if used and self.task.libraries == "forbid" and side != "baseline":
+            message = (
+                f"This task forbids libraries, and the host code launches a kernel of {used}. Write your own."
+            )
+            raise Failed(case, Failure(status="runtime_error", message=message), side, is_kernel_fault=False)
+        return Program(artifact, plan_of(found[TIMED].calls[0]), found)
+
+    def _charge(self, side: Side, seconds: float) -> None:
+        if side == "candidate" or isinstance(side, int):
+            self.busy_s += seconds
+
+    @contextlib.contextmanager
+    def judging(self, case: Case, side: Side) -> Iterator[None]:
+        """Name this case and side, if the task's Python fails during the block."""
+        with case.in_progress(), concerning(outputs_of=side):
+            yield
 
     def workload(self, case: Case) -> Workload:
         return Workload(case.buffers, self.task.cache, self.task.launch_timeout_s, self.canonicalize)
@@ -90,8 +170,7 @@ class Runner:
         sides = collections.deque(side for side, _ in trials)
 
         def meter(run: Run) -> bool:
-            if (side := sides.popleft()) == "candidate" or isinstance(side, int):
-                self.busy_s += run.busy_s
+            self._charge(sides.popleft(), run.busy_s)
             return self.is_spent
 
         workload = self.workload(case)

@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from harness.backends.interface import Placement, Trial
+from harness.backends.interface import Placement, Program, Run, Trial, VendorCall
 from harness.measure import stats
 from harness.measure.runner import Contender, Runner, Side
 from harness.model.buffers import ValueSet
@@ -34,7 +34,7 @@ def choose_schedule(
     """Return how often to launch on this case, from the time of one launch of its baseline."""
     if runner.traits.times_are_exact:
         return ONE_LAUNCH
-    trial = Trial(runner.work(contender, case, side), values, timed=True)
+    trial = Trial(runner.work(contender, case, side, values), values, timed=True)
     return schedule_for(runner.run(case, [(side, trial)])[0].duration_ns or 0.0)
 
 
@@ -55,6 +55,10 @@ class Samples:
     by_set: dict[str, list[float]]
     scatter: float
     counters: Counters | None
+    launch_ns: tuple[float, ...] = ()
+    """The median time of each of the plan's launches, where the timer can tell."""
+    host_ms: float | None = None
+    library_share: float | None = None
 
     @property
     def latency_ns(self) -> float:
@@ -69,7 +73,7 @@ def sample(
     schedule: Schedule,
 ) -> dict[Side, Samples]:
     """Time the sides against each other on one case. Every launch is checked: a failure raises `Failed`."""
-    programs = {side: runner.work(contender, case, side) for side, contender in sides.items()}
+    programs = {side: runner.work(contender, case, side, sets[0]) for side, contender in sides.items()}
     # A kernel's first launch may make the driver grow its local memory, which is not the kernel's time.
     trials = (
         []
@@ -95,8 +99,33 @@ def sample(
         starts = range(0, len(durations), schedule.pairs)
         rounds = [durations[start : start + schedule.pairs] for start in starts]
         scatter = stats.scatter(rounds, runner.device.info.timer_tick_ns)
-        samples[side] = Samples(list(map(stats.typical, rounds)), by_set, scatter, own[0][1].counters)
+        launch_ns = _launch_times([run for _, run in own])
+        samples[side] = Samples(
+            list(map(stats.typical, rounds)),
+            by_set,
+            scatter,
+            own[0][1].counters,
+            launch_ns,
+            *_host_figures(programs[side], launch_ns),
+        )
     return samples
+
+
+def _launch_times(runs: Sequence[Run]) -> tuple[float, ...]:
+    return tuple(map(statistics.median, zip(*(run.launch_ns for run in runs), strict=False)))
+
+
+def _host_figures(
+    program: Program | VendorCall, launch_ns: Sequence[float]
+) -> tuple[float | None, float | None]:
+    """Return the host's time for a call of host code, and the share of its kernels' time that is a library's."""
+    if not (isinstance(program, Program) and program.recordings):
+        return None, None
+    launches, host_ms = program.timed.calls[0].launches, program.timed.host_ms
+    if not any(launch.library for launch in launches):
+        return host_ms, 0.0
+    theirs = sum(ns for launch, ns in zip(launches, launch_ns, strict=False) if launch.library)
+    return host_ms, theirs / sum(launch_ns) if any(launch_ns) else None
 
 
 def _orders(sides: Sequence[Side], pairs: int) -> list[tuple[Side, ...]]:
@@ -151,6 +180,8 @@ def summarize(
                 speedup=against("baseline", case),
                 rounds=schedules[index].rounds,
                 pairs=schedules[index].pairs,
+                host_ms=case["candidate"].host_ms,
+                library_share=case["candidate"].library_share,
             )
             for index, case in by_case.items()
         ),

@@ -37,6 +37,25 @@ class TileModule(Frozen):
     ptx: str
 
 
+Language = Literal["device", "cuda", "python"]
+LANGUAGES: tuple[Language, ...] = ("device", "cuda", "python")
+HOST_LIMIT_S = 240.0
+
+
+class HostCode(Frozen):
+    """What building a candidate with host code gave. Only the jail runs it."""
+
+    language: Literal["cuda", "python"]
+    built: dict[str, bytes] = {}  # noqa: RUF012 (pydantic copies defaults)
+    """Shared libraries by file name: the one that nvcc made, or a Python file's extensions."""
+    parameters: tuple[str, ...] = ()
+    """The task's parameters in order, as a `cuda` entry point takes them."""
+    is_confined: bool = True
+    """False where the operator lets host code run with no jail."""
+    limit_s: float = HOST_LIMIT_S
+    """How long building it, importing it or one call of it may take."""
+
+
 class Artifact(Frozen):
     """A compiled source file, with everything that a device needs to load and launch it."""
 
@@ -56,6 +75,12 @@ class Artifact(Frozen):
     """The PTX, with `.loc` line information. It calls the source file `SOURCE_NAME`."""
     tile: TileModule | None = None
     is_precompiled: bool = False
+    host: HostCode | None = None
+    """Set for a candidate with host code. Its cubins come with each recording, so `cubin` and `ptx` are empty."""
+
+    @property
+    def language(self) -> Language:
+        return self.host.language if self.host else "device"
 
     def cubin_of(self, kernel: Kernel) -> bytes:
         """Return the cubin that holds this kernel. CUDA Tile kernels have their own."""
@@ -63,6 +88,7 @@ class Artifact(Frozen):
 
 
 SOURCE_NAME = "candidate.cu"
+PYTHON_SOURCE_NAME = "candidate.py"
 
 Severity = Literal["error", "warning", "remark"]
 BuildStatus = Literal["ok", "compile_error", "timeout", "unsupported"]
@@ -89,7 +115,9 @@ class Compiled(Frozen):
     omitted_diagnostics: int = 0
     log: str = ""
     """The compiler's own text, cut to a bounded length."""
-    confinement: Literal["landlock", "include_check"] = "landlock"
+    confinement: Literal["landlock", "include_check", "jail", "unconfined"] = "landlock"
+    busy_s: float = 0.0
+    """How long recording its host code held the device."""
 
 
 VOID = "void"
@@ -97,7 +125,11 @@ VOID = "void"
 
 
 def uses_tensor_cores(artifact: Artifact) -> bool:
-    """Return whether the PTX holds any tensor core instruction."""
+    """Return whether the PTX holds any tensor core instruction. For host code it is a guess from the source."""
+    if artifact.host:
+        return bool(
+            re.search(r"mma|\btl\.dot|matmul|gemm|attention|\blinear\(| @ ", artifact.source, re.IGNORECASE)
+        )
     return (
         re.search(
             r"\b(?:mma|wgmma|wmma|tcgen05)\.", artifact.ptx + (artifact.tile.ptx if artifact.tile else "")

@@ -14,6 +14,8 @@ SANITIZER_CHECKS = (*SANITIZER_TOOLS, "simulator")
 
 
 CHECKS = ("holdout", "new_values", "holdout_values", *SANITIZER_CHECKS, "first_sight", "measurement")
+LIVE = "live"
+"""The check that only host code has. It is listed where it was made."""
 
 
 class Audit(Frozen):
@@ -44,8 +46,11 @@ class Audit(Frozen):
     def of(cls, checks: Sequence[Check], measurement: Measurement | None = None) -> "Audit":
         """Build an audit that lists every check, marking those that were not reached as not run."""
         by_name = {check.name: check for check in checks}
+        names = [*CHECKS]
+        if LIVE in by_name:
+            names.insert(names.index(SANITIZER_CHECKS[0]), LIVE)
         return cls(
-            checks=tuple(by_name.get(name, Check(name=name, result="not_run")) for name in CHECKS),
+            checks=tuple(by_name.get(name, Check(name=name, result="not_run")) for name in names),
             measurement=measurement,
         )
 

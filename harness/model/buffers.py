@@ -32,6 +32,8 @@ class Buffer(Frozen):
     """Bytes after the last element that a kernel may read but not write. They hold poison."""
     max_bias: float = 1.0
     """How far the errors may lean one way, as a share of the tolerance. At 1, any lean passes."""
+    static: bool = False
+    """Whether an application sets this input once. Host code then sees its real values."""
 
     @property
     def element(self) -> ElementType:

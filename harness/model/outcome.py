@@ -38,6 +38,10 @@ class CaseTime(Frozen):
     speedup: Ratio
     rounds: int
     pairs: int
+    host_ms: float | None = None
+    """For host code, the host's time for one call. The jail reports it, so it is unverified and not scored."""
+    library_share: float | None = None
+    """For host code, the share of its kernels' time that is spent in a library's."""
 
 
 class Measurement(Frozen):

@@ -52,6 +52,10 @@ class LaunchProfile(Frozen):
     waves: float
     cluster: Dim3 | None = None
     hardware: HardwareCounters | None = None
+    time_ms: float | None = None
+    """The launch's own time, where the timer can tell."""
+    library: str | None = None
+    """The library whose kernel it is, in host code."""
 
 
 Kind = Literal[
@@ -93,6 +97,8 @@ class Profile(Frozen):
     counters_missing: str | None
     """Why a GPU's launches have no hardware counters."""
     findings: tuple[Advice, ...]
+    launches_left_out: int | None = None
+    """For host code, how many launches are not listed. The longest are, longest first."""
 
 
 class Profiled(Frozen):

@@ -7,16 +7,21 @@ from pathlib import Path
 
 from cachetools import LRUCache, cachedmethod
 
+from harness.compile.languages import language_of
 from harness.compile.source import clean_source
 from harness.jobs.context import EvalContext
 from harness.launch.planner import plan_launches
 from harness.measure.runner import Contender
-from harness.model.artifact import Artifact, Compiled, Diagnostic
+from harness.model.artifact import HOST_LIMIT_S, Artifact, Compiled, Diagnostic, HostCode
 from harness.model.errors import LaunchRuleError, MachineError, SourceError, TaskError, UnsupportedError
 from harness.model.locked_task import LockedTask
+from harness.record.building import HostBuild
+from harness.record.entry_header import declaration
 from harness.task import Task
+from harness.task.replay_request import ReplayRequest
+from harness.task.signature import Parameter, Signature
 from harness.task.store import load_locked_task
-from harness.workers.compilers import CompileJob, Compilers, NvccJob
+from harness.workers.compilers import CompileJob, Compilers, HostJob, NvccJob
 from harness.workers.fleet import DeviceQueue
 
 IDLE_KERNEL = Path(__file__).with_name("idle.cu")
@@ -30,6 +35,9 @@ class Builder:
     devices: DeviceQueue
     compilers: Compilers
     timeout_s: float
+    is_confined: bool = True
+    """Whether host code is jailed."""
+    host_limit_s: float = HOST_LIMIT_S
     recent: LRUCache[object, Artifact] = field(default_factory=lambda: LRUCache(128))
     """The binaries used last, which saves a worker's round trip on every call."""
     recent_lock: threading.Lock = field(default_factory=threading.Lock)
@@ -42,11 +50,24 @@ class Builder:
 
     def compile(self, task: Task, source: str) -> Compiled:
         """Compile a candidate. A launch rule that fails on a visible case is a compile error."""
-        return self._planned(task, self.compile_source(source, task.include_dirs, task.allow_fast_math))
+        return self._planned(task, self.compilers.compile(self._job_for(task, source), self.devices.agent))
+
+    def compile_for(self, request: ReplayRequest, source: str, include_dirs: tuple[Path, ...]) -> Compiled:
+        """Compile a source for a stored request."""
+        parameters = tuple(
+            Parameter(
+                each.name, each.type if each.kind == "scalar" else each.dtype, each.kind == "buffer", False
+            )
+            for each in request.arguments
+        )
+        signature = declaration(Signature("kernel", parameters), "kernel")
+        return self.compilers.compile(
+            self._any_job(source, signature, include_dirs, True), self.devices.agent
+        )
 
     def compile_many(self, task: Task, sources: Sequence[str]) -> Generator[Compiled]:
         """Compile on all cores. Each result is yielded, in order, while the later ones are still compiling."""
-        jobs = [self._job(source, task.include_dirs, task.allow_fast_math) for source in sources]
+        jobs = [self._job_for(task, source) for source in sources]
         with self.compilers.compiling(jobs, self.devices.agent) as results:
             yield from (self._planned(task, compiled) for compiled in results)
 
@@ -91,16 +112,38 @@ class Builder:
     def reference(self, task: Task) -> Artifact | None:
         """Return the compiled reference, or None if it is no CUDA kernel."""
         source = task.reference_source
+        if source is not None and language_of(source) != "device":
+            raise TaskError(
+                f"{task.name}/{task.reference_name} has host code. A CUDA reference needs a @launch line."
+            )
         return None if source is None else self._own_kernel(task, task.reference_name, source)
 
     def _job(self, source: str, include_dirs: tuple[Path, ...], allow_fast_math: bool) -> CompileJob:
         arch = self.devices.info.arch
         return CompileJob(clean_source(source), arch, include_dirs, allow_fast_math, self.timeout_s)
 
+    def _job_for(self, task: Task, source: str) -> CompileJob | HostJob:
+        return self._any_job(source, task.signature, task.include_dirs, task.allow_fast_math)
+
+    def _any_job(
+        self, source: str, signature: str, include_dirs: tuple[Path, ...], allow_fast_math: bool
+    ) -> CompileJob | HostJob:
+        source, info = clean_source(source), self.devices.info
+        language = language_of(source)
+        if language == "device":
+            return self._job(source, include_dirs, allow_fast_math)
+        host = HostCode(language=language, is_confined=self.is_confined, limit_s=self.host_limit_s)
+        include_dirs = tuple(directory.resolve() for directory in include_dirs)
+        return HostJob(
+            HostBuild(
+                source, host, signature, info.arch, info.traits.is_hardware, include_dirs, allow_fast_math
+            )
+        )
+
     def _planned(self, task: Task, compiled: Compiled) -> Compiled:
         for case in task.visible_cases:
             try:
-                if compiled.artifact:
+                if compiled.artifact and not compiled.artifact.host:
                     plan_launches(compiled.artifact, case.scalars, case.buffers, self.devices.info)
             except LaunchRuleError as error:
                 message = f"For case {case.index} ({case.size_summary}): {error}"
@@ -119,6 +162,8 @@ class Builder:
             compiled = self.compile(task, source)
         except SourceError as error:
             raise TaskError(f"{task.name}/{file}: {error}") from error
+        if compiled.status == "unsupported" and language_of(source) != "device":
+            raise UnsupportedError(f"{task.name}/{file}: {_first_error(compiled)}")
         if compiled.artifact is None:
             raise TaskError(f"{task.name}/{file} does not compile: {_first_error(compiled)}")
         return compiled.artifact

@@ -29,6 +29,8 @@ def build_nvcc_baseline(builder: Builder, context: EvalContext) -> NvccBaseline:
         return "That needs a GPU."
     if not isinstance(context.baseline, Artifact):
         return "The baseline is the vendor call."
+    if context.baseline.host:
+        return "The baseline has host code, so it is already built as its user builds it."
     try:
         compiled = builder.rebuild_with_nvcc(context.task, context.baseline)
     except MachineError as error:

@@ -123,6 +123,8 @@ def _weights(launches: Sequence[LaunchProfile]) -> list[float]:
     """
     if any(launch.hardware for launch in launches):
         sizes = [launch.hardware.duration_us if launch.hardware else 0.0 for launch in launches]
+    elif any(launch.time_ms for launch in launches):
+        sizes = [launch.time_ms or 0.0 for launch in launches]
     else:
         sizes = [math.prod((*launch.grid, *launch.block)) for launch in launches]
     return [size / sum(sizes) for size in sizes]

@@ -16,8 +16,14 @@ def profile_launch(
     device: Device, artifact: Artifact, launch: Launch, hardware: HardwareCounters | None
 ) -> LaunchProfile:
     """Describe one launch's resources and occupancy, with its hardware counters if there are any."""
-    info, kernel = device.info, artifact.kernels[launch.kernel]
-    resident = device.blocks_per_sm(artifact, launch)
+    kernel, resident = artifact.kernels[launch.kernel], device.blocks_per_sm(artifact, launch)
+    return describe_launch(device.info, launch, kernel, resident, hardware)
+
+
+def describe_launch(
+    info: DeviceInfo, launch: Launch, kernel: Kernel, resident: int, hardware: HardwareCounters | None
+) -> LaunchProfile:
+    """Describe a launch of a kernel, of which a multiprocessor holds `resident` blocks."""
     block = (kernel.tile_threads, 1, 1) if kernel.tile_threads else launch.block
     warps = -(-math.prod(block) // WARP)
     return LaunchProfile(

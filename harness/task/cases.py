@@ -23,7 +23,7 @@ MAX_ALIGNMENT = 4096
 MAX_PADDING = 1 << 20
 
 _COMPARISON_KEYS = ("atol", "rtol", "max_bias", "max_mismatches")
-BUFFER_KEYS = ("shape", "values", "direction", *_COMPARISON_KEYS, "alignment", "padding")
+BUFFER_KEYS = ("shape", "values", "direction", *_COMPARISON_KEYS, "alignment", "padding", "static")
 CASE_KEYS = ("purpose", "scalars", "values", "expected", "tolerances")
 _DIRECTIONS: tuple[Direction, ...] = ("input", "output", "inout")
 _PURPOSES: tuple[Purpose, ...] = ("correctness", "performance", "holdout")
@@ -67,6 +67,8 @@ def _read_buffer(table: Table, parameter: Parameter, signature: Signature) -> De
         raise table.error(
             "values", 'an output starts as poison. Use direction = "inout", or remove this key.'
         )
+    if table.flag("static", False) and direction != "input":
+        raise table.error("static", f"is for an input, and {parameter.name} is written. Remove this key.")
     alignment = table.integer("alignment", 256, element.size, MAX_ALIGNMENT)
     if alignment.bit_count() != 1:
         raise table.error("alignment", f"must be a power of two, such as 16 or 256, not {alignment}.")
@@ -81,6 +83,7 @@ def _read_buffer(table: Table, parameter: Parameter, signature: Signature) -> De
         max_mismatches=table.integer("max_mismatches", 0, 0, MAX_BUFFER_BYTES),
         alignment=alignment,
         padding=table.integer("padding", 0, 0, MAX_PADDING),
+        static=table.flag("static", False),
     )
     values = _read_values(table, "values", signature) if "values" in table else None
     return Declared(buffer, _read_shape(table, signature), values)

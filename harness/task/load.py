@@ -8,6 +8,7 @@ import tomllib
 from pathlib import Path
 from typing import Literal
 
+from harness.model.artifact import LANGUAGES, Language
 from harness.model.errors import TaskError
 from harness.task.cases import CaseReader, read_buffers, read_expression
 from harness.task.domain import Domain, ends_of, read_domain, span_of
@@ -32,11 +33,14 @@ _OPTIONS = (
     "launch_timeout_s",
     "assume",
     "reference_takes",
+    "languages",
+    "libraries",
 )
 _SETTINGS = ("description", "signature", "reference", "initial", *_OPTIONS)
 TASK_KEYS = (*_SETTINGS, "domain", "buffers", "cases")
 _BELOW_A_HEADING = "is below a [heading], so TOML puts it in that table. Move it to the top."
 _CACHES: tuple[Literal["cold", "warm"], ...] = ("cold", "warm")
+_LIBRARIES: tuple[Literal["allow", "forbid"], ...] = ("allow", "forbid")
 _REFERENCE_TAKES: tuple[ReferenceTakes, ...] = ("numpy", "torch", "torch_float64")
 
 
@@ -98,7 +102,7 @@ def _read_task(folder: Path, table: Table) -> Task:
     with located("signature"):
         signature = parse_signature(signature_text)
     reference = _source_file(folder, table, "reference", (".cu", ".py"))
-    initial = _source_file(folder, table, "initial", (".cu",))
+    initial = _source_file(folder, table, "initial", (".cu", ".py"))
     python = reference if reference and reference.suffix == ".py" else None
     if "reference_takes" in table and not python:
         raise table.error("reference_takes", "is for a Python reference. Remove it.")
@@ -115,6 +119,12 @@ def _read_task(folder: Path, table: Table) -> Task:
     if not any(each.buffer.is_written for each in declared.values()):
         raise table.error(
             "buffers", 'none is an output. Add direction = "output" to those the kernel writes.'
+        )
+    inputs = [each.buffer for each in declared.values() if each.buffer.is_read]
+    if inputs and all(buffer.static for buffer in inputs):
+        raise table.error(
+            "buffers",
+            "every input is static, so host code could work the answer out once. Remove a `static`.",
         )
     conditions = table.texts("assume", most=64)
     with located("assume"):
@@ -151,7 +161,16 @@ def _read_task(folder: Path, table: Table) -> Task:
         ),
         data_files=data_files,
         domain=_domain(table, signature, cases) if "domain" in table else None,
+        languages=_languages(table) if "languages" in table else LANGUAGES,
+        libraries=table.choice("libraries", _LIBRARIES),
     )
+
+
+def _languages(table: Table) -> tuple[Language, ...]:
+    named = table.texts("languages", most=16)
+    if not named or set(named) - set(LANGUAGES):
+        raise table.error("languages", f"is {show(list(named))}. List one or more of {', '.join(LANGUAGES)}.")
+    return tuple(language for language in LANGUAGES if language in named)
 
 
 def _domain(table: Table, signature: Signature, cases: tuple[Case, ...]) -> Domain:

@@ -9,6 +9,7 @@ from typing import Literal
 
 from harness.common.activity import concerning
 from harness.common.text import decode_text
+from harness.model.artifact import LANGUAGES, Language
 from harness.model.buffers import Buffer
 from harness.model.errors import HoldoutError, TaskError
 from harness.model.failure import Failure
@@ -124,6 +125,10 @@ class Task(Frozen):
     data_files: tuple[Path, ...]
     domain: Domain | None = None
     """Each scalar's range, which the agent is told. None for a task that states none."""
+    languages: tuple[Language, ...] = LANGUAGES
+    """Those that a candidate may be written in, if the server allows them too."""
+    libraries: Literal["allow", "forbid"] = "allow"
+    """Whether host code may launch a library's kernels."""
 
     @property
     def domain_fields(self) -> dict[str, int | float | list[int | float]]:

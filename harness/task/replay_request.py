@@ -26,6 +26,7 @@ class BufferArgument(Frozen):
     shape: tuple[Annotated[int, Field(ge=0)], ...]
     alignment: Annotated[int, Field(gt=0)] = 256
     padding: Annotated[int, Field(ge=0)] = 0
+    static: bool = False
 
 
 class ScalarArgument(Frozen):

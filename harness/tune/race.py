@@ -37,13 +37,18 @@ class Race:
         context = self.context
         runner = Runner(worker.device, context.task, self.allowance_s)
         sides: Mapping[Side, Artifact] = dict(self.artifacts.items())
+        pool = context.values_folder / PRACTICE
+        for side, artifact in sides.items():
+            runner.prepare(
+                artifact, [(c, read_pool(pool, c)[0].inputs) for c in runner.task.performance_cases], side
+            )
         try:
             cases = [
                 sample(
                     runner,
                     case,
                     sides,
-                    read_pool(context.values_folder / PRACTICE, case),
+                    read_pool(pool, case),
                     self.schedule or context.schedules[case.index],
                 )
                 for case in context.task.performance_cases

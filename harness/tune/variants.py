@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from harness.cexpr.expr import excerpt
+from harness.compile.languages import language_of
 from harness.launch.constants import Constants
 from harness.launch.lexer import blanked, scan
 from harness.model.errors import SourceError
@@ -14,6 +15,11 @@ from harness.model.errors import SourceError
 MOST_CONSTANTS = 12
 _EXAMPLE = 'as in ["TILE=8,16,32", "UNROLL=2,4"]'
 _VALUE = re.compile(r"-?[\w.]{1,40}", re.ASCII)
+_PYTHON_CONSTANT = re.compile(
+    r"^(?:#define +|constexpr +\w+ +)?(?P<name>\w+)(?: *: *[\w.]+)?(?: *= *| +)(?:tl\.constexpr\()?"
+    r"(?P<value>-?[0-9][\w.]*|True|False|true|false)[);]? *(?:(?:#|//).*)?$",
+    re.ASCII | re.MULTILINE,
+)
 
 
 @dataclass(frozen=True)
@@ -59,8 +65,24 @@ def read_variants(source: str, sweeps: Sequence[str]) -> Variants:
         if name in choices:
             raise SourceError(f"{excerpt(name)} is listed twice. Put all its values in one entry.")
         choices[name] = values
+    if language_of(source) == "python":
+        return Variants(source, choices, {name: _python_span(source, name) for name in choices})
     constants, code = Constants(scan(source).code), blanked(source)
     return Variants(source, choices, {name: _span(code, name, constants) for name in choices})
+
+
+def _python_span(source: str, name: str) -> tuple[int, int]:
+    """Return where the value of a Python file's top-level constant starts and ends."""
+    found = list(_PYTHON_CONSTANT.finditer(source))
+    own = [match for match in found if match["name"] == name]
+    if len(own) != 1:
+        names = ", ".join(dict.fromkeys(match["name"] for match in found))
+        known = f"It has {names[:400]}." if names else "It has none."
+        raise SourceError(
+            f"The candidate has no constant {excerpt(name)} to sweep. {known} A constant is defined once, at the "
+            "start of a line, as `BLOCK = 128`, or in a string of CUDA as `#define N 16` or `constexpr int N = 16;`."
+        )
+    return own[0].span("value")
 
 
 def _span(code: str, name: str, constants: Constants) -> tuple[int, int]:

@@ -14,12 +14,21 @@ from harness.common.processes import Heartbeat
 from harness.compile.compiler import Compiler
 from harness.compile.toolchain import Toolchain
 from harness.model.artifact import Artifact, Compiled
+from harness.record.building import HostBuild
 from harness.workers.fair_queue import FairQueue
 from harness.workers.pool import Pool
 
 _MOST_SHARED = 8
 _MOST_WORKERS = 16
 _JOBS_WORTH_A_WORKER = 3
+
+
+class _Workshop(Compiler):
+    """What a compiler worker holds: NVRTC, and what a build of host code needs."""
+
+    def __init__(self, cache: Path, precompiled: Path | None, heartbeat: Heartbeat) -> None:
+        super().__init__(cache, precompiled)
+        self.cache, self.heartbeat = cache, heartbeat
 
 
 @dataclass(frozen=True)
@@ -49,20 +58,27 @@ class NvccJob:
 
 
 @dataclass(frozen=True)
+class HostJob:
+    """The job that builds a source with host code, in a jail."""
+
+    build: HostBuild
+
+    def run(self, workshop: _Workshop) -> Compiled:
+        workshop.heartbeat(self.build.host.limit_s + 120)
+        return self.build.compile(workshop.cache)
+
+
+@dataclass(frozen=True)
 class _Describe:
     def run(self, compiler: Compiler) -> Toolchain:
         return compiler.describe()
-
-
-def _open(cache: Path, precompiled: Path | None, _: Heartbeat) -> Compiler:
-    return Compiler(cache, precompiled)
 
 
 class Compilers:
     """The compiler workers, shared fairly among agents."""
 
     def __init__(self, cache: Path, precompiled: Path | None) -> None:
-        self._setup = functools.partial(_open, cache, precompiled)
+        self._setup = functools.partial(_Workshop, cache, precompiled)
         self._cores = len(os.sched_getaffinity(0)) - 1  # One is left to the device.
         self._shared = [Pool(self._setup) for _ in range(max(2, min(self._cores, _MOST_SHARED)))]
         self._queue = FairQueue(self._shared)
@@ -82,21 +98,21 @@ class Compilers:
         with self._queue.turn("") as pool:
             return pool.call(_Describe(), Toolchain)
 
-    def compile(self, job: CompileJob | NvccJob, agent: str) -> Compiled:
+    def compile(self, job: CompileJob | HostJob | NvccJob, agent: str) -> Compiled:
         """Compile in a shared worker, when it is the agent's turn."""
         with self._queue.turn(agent) as pool:
             return pool.call(job, Compiled)
 
     @contextlib.contextmanager
-    def compiling(self, jobs: Sequence[CompileJob], agent: str) -> Iterator[Iterator[Compiled]]:
+    def compiling(self, jobs: Sequence[CompileJob | HostJob], agent: str) -> Iterator[Iterator[Compiled]]:
         """Compile many jobs in parallel, giving an iterator over the results in order.
 
         It starts only as many extra workers as the jobs repay, and stops them on leaving.
         """
-        idle = queue.SimpleQueue[Callable[[CompileJob], Compiled]]()
+        idle = queue.SimpleQueue[Callable[[CompileJob | HostJob], Compiled]]()
         idle.put(functools.partial(self.compile, agent=agent))
 
-        def compile_one(job: CompileJob) -> Compiled:
+        def compile_one(job: CompileJob | HostJob) -> Compiled:
             worker = idle.get()
             try:
                 return worker(job)

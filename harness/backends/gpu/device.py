@@ -45,7 +45,7 @@ class GpuDevice:
 
     def __init__(self, ordinal: int = 0, heartbeat: Heartbeat = lambda seconds: None) -> None:
         self.lost = False
-        self._heartbeat = heartbeat
+        self.heartbeat = heartbeat
         self._gpu = Gpu(ordinal)
         self._lock = GpuLock(self._gpu.uuid, heartbeat)
         self._monitor = Monitor(self._gpu.uuid)
@@ -69,7 +69,7 @@ class GpuDevice:
                     call(cu.cuCtxSynchronize())
                     self._stopwatch.forget_foreign()
                 for trial in trials:
-                    self._heartbeat(workload.timeout_s + 120)
+                    self.heartbeat(workload.timeout_s + 120)
                     runs.append(self._attempt(workload, trial, capture))
                     if until(runs[-1]) or runs[-1].failure:
                         break
@@ -102,11 +102,11 @@ class GpuDevice:
 
     def sanitize(self, work: Sequence[tuple[Workload, Trial]]) -> list[SanitizerReport]:
         with self._lock.held():
-            return sanitizer.sanitize(self._gpu.ordinal, work, self._heartbeat)
+            return sanitizer.sanitize(self._gpu.ordinal, work, self.heartbeat)
 
     def count(self, workload: Workload, trial: Trial, report: Path | None) -> Counted:
         with self._lock.held():
-            self._heartbeat(nsight.TIME_LIMIT_S + 120)
+            self.heartbeat(nsight.TIME_LIMIT_S + 120)
             return nsight.count(self._gpu.ordinal, workload, trial, report)
 
     def _attempt(self, workload: Workload, trial: Trial, capture: PrintCapture) -> Run:

@@ -43,7 +43,7 @@ class SimDevice:
         self._is_lenient = lenient
         self.info = chip.INFO
         self.lost = False
-        self._heartbeat = heartbeat
+        self.heartbeat = heartbeat
         self._random = np.random.default_rng()
         self._code = lru_cache(maxsize=8)(DecodedModule)
         self._timed_runs: dict[Hashable, Run] = {}
@@ -94,7 +94,7 @@ class SimDevice:
                 execution = Execution(
                     code,
                     GlobalMemory(code.module, self._variables),
-                    self._heartbeat,
+                    self.heartbeat,
                     trial.timed,
                     self._is_lenient,
                 )

@@ -1,0 +1,1 @@
+"""What runs in the jail, beside the candidate. Nothing that it reports is trusted."""

@@ -1,0 +1,134 @@
+"""The jailed process: it builds, records or simply runs a candidate, as `order.json` asks."""
+
+import contextlib
+import importlib
+import json
+import os
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from harness.record.inside.bench import Bench, DeviceFault
+from harness.record.inside.cuda_entry import CudaEntry
+from harness.record.inside.entry import ORDER, REPORT, Entry, Rejected, Scene
+from harness.record.inside.python_entry import PythonEntry, build_extensions
+from harness.record.inside.tracebacks import explain
+
+
+class _Visit:
+    """One run of the process, which tells how far it has come in `REPORT`, a JSON object a line."""
+
+    def __init__(self, order: dict[str, Any]) -> None:
+        self.order, self._report = order, Path(REPORT).open("w", buffering=1)  # noqa: SIM115
+        self._entry: Entry | None = None
+
+    def note(self, **fields: object) -> None:
+        self._report.write(json.dumps(fields) + "\n")
+
+    @contextlib.contextmanager
+    def _within(self, limit: str) -> Iterator[None]:
+        """End the process with SIGALRM if the block takes longer than one of the order's limits."""
+        self.note(limit=limit)
+        signal.setitimer(signal.ITIMER_REAL, self.order[limit])
+        try:
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+
+    def _call(self, entry: Entry) -> tuple[dict[str, int], float]:
+        with self._within("host_s"):
+            started = time.perf_counter()
+            return entry.call(), time.perf_counter() - started
+
+    def _wait(self, bench: Bench) -> None:
+        with self._within("kernel_s"):
+            bench.wait()
+
+    def run(self) -> None:
+        if self.order["mode"] == "build":
+            build_extensions()
+            return
+        records = self.order["mode"] == "record"
+        bench: Bench = importlib.import_module(self.order["bench"]).Bench(
+            Path(self.order["library"]), records
+        )
+        for number, fields in enumerate(self.order["scenes"]):
+            self.note(scene=number)
+            scene = Scene(**fields)
+            bench.place([(buffer["address"], buffer["nbytes"]) for buffer in scene.buffers])
+            with self._within("host_s"):
+                entry = self._load(scene)
+            entry.bind(scene)
+            if records:
+                self._record(bench, entry, scene)
+            else:
+                self._run_live(bench, entry, scene, number)
+            entry.release()
+
+    def _load(self, scene: Scene) -> Entry:
+        """Return the entry point. It starts afresh for new static inputs, which it may have taken as final."""
+        if self._entry is None or any(buffer["static"] for buffer in scene.buffers):
+            self._entry = None
+            self._entry = (
+                CudaEntry(self.order["parameters"]) if self.order["language"] == "cuda" else PythonEntry()
+            )
+        return self._entry
+
+    def _record(self, bench: Bench, entry: Entry, scene: Scene) -> None:
+        def restore(*directions: str) -> None:
+            entry.release()
+            _fill(bench, scene, scene.inputs[0], directions)
+
+        restore("input")
+        seconds = []
+        for _ in range(bench.warm_ups):
+            restore("inout")
+            seconds.append(self._call(entry)[1])
+            self._wait(bench)
+        restore("inout")
+        bench.begin(entry.scratch())
+        for _ in range(2):
+            bench.start_call()
+            bench.end_call(self._call(entry)[0])
+            self._wait(bench)
+            restore("inout")
+        self.note(host_ms=1e3 * min(seconds))
+
+    def _run_live(self, bench: Bench, entry: Entry, scene: Scene, number: int) -> None:
+        outputs = [buffer for buffer in scene.buffers if buffer["direction"] != "input"]
+        for turn, files in enumerate(scene.inputs):
+            entry.release()
+            _fill(bench, scene, files, ("input", "inout", "output"))
+            returned, _ = self._call(entry)
+            for place, buffer in enumerate(outputs):
+                address = returned.get(buffer["name"], buffer["address"])
+                Path(f"output-{number}-{turn}-{place}").write_bytes(bench.read(address, buffer["nbytes"]))
+            self._wait(bench)
+
+
+def _fill(bench: Bench, scene: Scene, files: dict[str, str], directions: tuple[str, ...]) -> None:
+    for buffer in scene.buffers:
+        if buffer["direction"] in directions and buffer["nbytes"]:
+            file = files.get(buffer["name"])
+            bench.write(buffer["address"], Path(file).read_bytes() if file else b"\xff" * buffer["nbytes"])
+
+
+def main() -> None:
+    visit = _Visit(json.loads(Path(ORDER).read_bytes()))
+    try:
+        visit.run()
+    except (DeviceFault, Rejected) as error:
+        kind = "fault" if isinstance(error, DeviceFault) else "error"
+        visit.note(problem=kind, status=error.status, message=str(error), line=error.line)
+    except BaseException as error:
+        traceback.print_exception(error)
+        kind, message, line = explain(error, visit.order["files"])
+        visit.note(problem=kind, status="runtime_error", message=message, line=line)
+    else:
+        visit.note(done=True)
+    sys.stdout.flush()
+    os._exit(0)  # A thread or an exit handler of the candidate's must not keep the jail open.

@@ -1,0 +1,143 @@
+"""Loads a `python` candidate, and calls its `run`."""
+
+import gc
+import hashlib
+import importlib
+import inspect
+import re
+import shutil
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from harness.record.inside.arrays import Arrays, CuPyArrays, TorchArrays
+from harness.record.inside.entry import BUILT, SOURCES, Rejected, Scene
+
+MODULE = "candidate"
+BUILDS_EXTENSIONS = re.compile(r"\b(?:cpp_extension|load_inline)\b")
+
+
+def build_extensions() -> None:
+    """Import the candidate with no GPU, which leaves its PyTorch extensions in `BUILT`."""
+    _import_candidate()
+
+
+def _all_text() -> str:
+    return "\n".join(path.read_text() for path in Path(SOURCES).rglob("*.py"))
+
+
+def _import_candidate() -> ModuleType:
+    """Import the candidate's files afresh."""
+    folder = str(Path(SOURCES).resolve())
+    if folder not in sys.path:
+        sys.path.insert(0, folder)
+        if BUILDS_EXTENSIONS.search(_all_text()):
+            _keep_builds()
+    for name, module in list(sys.modules.items()):
+        if str(getattr(module, "__dict__", {}).get("__file__")).startswith(folder):
+            del sys.modules[name]
+    gc.collect()
+    return importlib.import_module(MODULE)
+
+
+def _keep_builds() -> None:
+    """Have PyTorch take an extension from `BUILT` if it is there, and else put it there once it is built."""
+    extensions: Any = importlib.import_module("torch.utils.cpp_extension")
+    run_ninja = extensions._run_ninja_build
+
+    def build(build_directory: str, verbose: bool, error_prefix: str) -> None:
+        folder, digest = Path(build_directory), hashlib.sha256()
+        recipe = (folder / "build.ninja").read_text()
+        for path in sorted({*folder.glob("*.cpp"), *folder.glob("*.cu")}):
+            digest.update(path.read_bytes())
+        digest.update(recipe.replace(str(Path.home()), "").encode())
+        kept, made = (
+            Path(BUILT, f"{digest.hexdigest()[:32]}.so"),
+            folder / recipe.split("\ndefault ")[1].strip(),
+        )
+        if not kept.exists():
+            run_ninja(build_directory, False, error_prefix)
+            shutil.copyfile(made, kept)
+        elif not made.exists():
+            shutil.copyfile(kept, made)
+
+    extensions._run_ninja_build = build
+
+
+class PythonEntry:
+    """A newly imported candidate."""
+
+    def __init__(self) -> None:
+        text = _all_text()
+        uses_only_cupy = re.search(r"\bcupy\b", text) and not re.search(r"\btorch\b", text)
+        self._arrays: Arrays = CuPyArrays() if uses_only_cupy else TorchArrays()
+        self._run: Any = getattr(_import_candidate(), "run", None)
+        if not callable(self._run):
+            raise Rejected(
+                "The file has no function `run`. Define `def run(...)`, with the task's parameters."
+            )
+        self._arguments: dict[str, Any] = {}
+        self._views: dict[str, Any] = {}
+        self._scene = Scene([], {}, [])
+        self._held: list[Any] = []
+
+    def bind(self, scene: Scene) -> None:
+        self._scene = scene
+        self._views = {buffer["name"]: self._arrays.view(buffer) for buffer in scene.buffers}
+        offered = self._views | scene.scalars
+        wanted = inspect.signature(self._run).parameters.values()
+        named = [each for each in wanted if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
+        for each in named:
+            if each.name not in offered and each.default is each.empty:
+                raise Rejected(
+                    f"run takes `{each.name}`, which the task does not have. Choose from {', '.join(offered)}.",
+                    line=getattr(getattr(self._run, "__code__", None), "co_firstlineno", None),
+                )
+        takes_all = any(each.kind is each.VAR_KEYWORD for each in wanted)
+        self._arguments = {n: v for n, v in offered.items() if takes_all or n in {e.name for e in named}}
+
+    def call(self) -> dict[str, int]:
+        addresses = {}
+        for name, value in self._by_name(self._run(**self._arguments)).items():
+            self._held.append(self._arrays.settle(name, value, self._views[name]))
+            address = self._arrays.address(self._held[-1])
+            home = next((b for b in self._scene.buffers if 0 <= address - b["address"] < b["nbytes"]), None)
+            if home is None:
+                addresses[name] = address
+            elif (home["name"], home["address"]) != (name, address):
+                self._views[name][...] = self._held[-1]  # A view of another buffer holds no work of its own.
+        return addresses
+
+    def release(self) -> None:
+        self._held.clear()
+
+    def scratch(self) -> list[tuple[int, int]]:
+        return self._arrays.scratch()
+
+    def _by_name(self, returned: object) -> dict[str, object]:
+        """Return what `run` returned, by the outputs' names."""
+        outputs = [buffer["name"] for buffer in self._scene.buffers if buffer["direction"] != "input"]
+        missing = [name for name in outputs if name not in self._arguments]
+        if isinstance(returned, Mapping):
+            found = dict(returned)
+        else:
+            values = (
+                [] if returned is None else returned if isinstance(returned, tuple | list) else [returned]
+            )
+            names = outputs if len(values) == len(outputs) else missing
+            found = dict(zip(names, values, strict=False))
+            if len(values) > len(names):
+                raise Rejected(
+                    f"run returned {len(values)} values, but the outputs are {', '.join(outputs)}."
+                )
+        if unknown := [name for name in found if name not in outputs]:
+            raise Rejected(
+                f"run returned {str(unknown[0])[:40]!r}, but the outputs are {', '.join(outputs)}."
+            )
+        if lacking := [name for name in missing if name not in found]:
+            raise Rejected(
+                f"run neither takes nor returns the output {lacking[0]}. Write it in place, or return it."
+            )
+        return found

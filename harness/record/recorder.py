@@ -1,0 +1,226 @@
+"""Runs host code in the jail, on decoy values to record it, or on real ones for the audit's live check."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from cachetools import LRUCache
+
+from harness.backends.interface import Device, Placement
+from harness.model.artifact import Artifact
+from harness.model.buffers import Buffer, Scalars
+from harness.model.failure import Failure
+from harness.model.recording import Recording, Span
+from harness.record.building import extension_errors
+from harness.record.inside.bench import DATA, LOG
+from harness.record.native import cuda_headers, native_library
+from harness.record.reader import LogReader, Refused
+from harness.record.visits import Cell, Report
+
+if TYPE_CHECKING:
+    from harness.model.dtypes import Array
+
+Recordings = Mapping[Placement, Recording]
+Values = Mapping[str, "Array"]
+
+_CACHED_BYTES = 2 << 30
+_SCENE_S = 10.0
+"""What each scene adds to the time limit of the whole visit."""
+_LIBRARY = "bench.so"
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A case to run host code on."""
+
+    buffers: tuple[Buffer, ...]
+    scalars: Scalars
+    statics: Values
+    """The real values of the static inputs, which are all that a recording meets of the real ones."""
+    draw_decoys: Callable[[], Values]
+
+    @cached_property
+    def key(self) -> str:
+        """Equal where one recording serves both cases."""
+        terms = [
+            (b.name, b.dtype, b.shape, b.direction, b.alignment, b.padding, b.static) for b in self.buffers
+        ]
+        digest = hashlib.sha256(repr([terms, dict(self.scalars)]).encode())
+        for array in self.statics.values():
+            digest.update(_bytes_of(array))
+        return digest.hexdigest()
+
+
+@dataclass(frozen=True)
+class Setback:
+    """Why host code gave no recording or no outputs on a case."""
+
+    failure: Failure
+    is_kernel_fault: bool = False
+    """Whether a kernel faulted or hung, as against the host code failing."""
+
+
+def _size(recordings: Recordings) -> int:
+    return 4096 + sum({key: n for each in recordings.values() for key, n in each.pieces.items()}.values())
+
+
+_cache: LRUCache[tuple[str, str], Recordings] = LRUCache(_CACHED_BYTES, _size)
+"""This worker's recordings. Holdouts are recorded only in workers that end with their job."""
+
+
+class Recorder:
+    """Runs host code for one job. The jail is dead, and its folder gone, whenever a method returns."""
+
+    def __init__(self, device: Device, include_dirs: Sequence[Path], launch_timeout_s: float) -> None:
+        self._device, self._heartbeat = device, device.heartbeat
+        self._include_dirs, self._launch_timeout_s = include_dirs, launch_timeout_s
+        self._known: dict[tuple[str, str], Recordings | Setback] = {}
+        self.busy_s = 0.0
+        """How long the jail has held the device."""
+
+    def record(self, artifact: Artifact, subjects: Sequence[Subject]) -> Recordings | Setback:
+        """Record all the subjects that need it in one jail, and return the result for the first.
+
+        The jail stops at its first failure, and the subjects after that one stay unrecorded.
+        """
+        for subject in subjects:
+            if (key := (artifact.key, subject.key)) in _cache:
+                self._known[key] = _cache[key]
+        if wanted := {each.key: each for each in subjects if (artifact.key, each.key) not in self._known}:
+            for subject, result in zip(
+                wanted.values(), self._record(artifact, [*wanted.values()]), strict=False
+            ):
+                self._known[artifact.key, subject.key] = result
+                if not isinstance(result, Setback) and _size(result) <= _CACHED_BYTES:
+                    _cache[artifact.key, subject.key] = result
+        return self._known[artifact.key, subjects[0].key]
+
+    def run_live(
+        self, artifact: Artifact, work: Sequence[tuple[Subject, Sequence[Values]]]
+    ) -> Iterator[list[Values] | Setback]:
+        """Call the host code, unwatched, on each subject's sets of inputs in turn, and yield their outputs."""
+        with self._cell(artifact) as cell:
+            scenes = [
+                _scene(subject, self._device.layouts(subject.buffers)["open"], _store(cell, f"{n}", sets))
+                for n, (subject, sets) in enumerate(work)
+            ]
+            data_bytes = sum(len(sets) * sum(b.nbytes for b in subject.buffers) for subject, sets in work)
+            report = self._visit(cell, "live", scenes, 2 * data_bytes)
+            for number, (subject, sets) in enumerate(work):
+                if report.failure and number >= min(report.last_scene, len(work) - 1):
+                    yield _setback(report, artifact)
+                    return
+                yield _outputs(cell.folder, number, len(sets), subject)
+
+    def _record(self, artifact: Artifact, subjects: Sequence[Subject]) -> Iterator[Recordings | Setback]:
+        layouts = [self._device.layouts(subject.buffers) for subject in subjects]
+        distinct = [
+            list({tuple(spans.items()): spans for spans in each.values()}.values()) for each in layouts
+        ]
+        with self._cell(artifact) as cell:
+            scenes = []
+            for number, subject in enumerate(subjects):
+                self._heartbeat(900)
+                files = _store(cell, f"{number}", [{**subject.draw_decoys(), **subject.statics}])
+                scenes += [_scene(subject, spans, files) for spans in distinct[number]]
+            report = self._visit(
+                cell, "record", scenes, 8 * sum(b.nbytes for s in subjects for b in s.buffers)
+            )
+            host_times = [note.host_ms for note in report.notes if note.host_ms is not None]
+            if report.failure:
+                del host_times[len(scenes) - 1 :]
+            with contextlib.ExitStack() as files_open:
+                try:
+                    reader = LogReader(
+                        *(files_open.enter_context((cell.folder / f).open("rb")) for f in (LOG, DATA))
+                    )
+                    for subject, layout, own in zip(subjects, layouts, distinct, strict=True):
+                        if len(host_times) < len(own):
+                            raise FileNotFoundError
+                        outputs = [buffer.name for buffer in subject.buffers if buffer.is_written]
+                        made = [reader.read(spans, outputs, host_times.pop(0)) for spans in own]
+                        yield {placement: made[own.index(spans)] for placement, spans in layout.items()}
+                except Refused as refused:
+                    yield Setback(refused.failure)
+                except OSError:
+                    yield _setback(report, artifact)
+
+    def _cell(self, artifact: Artifact) -> contextlib.AbstractContextManager[Cell]:
+        assert artifact.host
+        return Cell.of(artifact.source, artifact.host, artifact.arch, self._include_dirs)
+
+    def _visit(
+        self, cell: Cell, mode: str, scenes: Sequence[Mapping[str, object]], data_bytes: int
+    ) -> Report:
+        loan, is_hardware = self._device.loan(), self._device.info.traits.is_hardware
+        self._heartbeat(300)
+        library = native_library(loan.native_source, (*loan.include_dirs, *cuda_headers()), loan.libraries)
+        (cell.folder / _LIBRARY).write_bytes(library)
+        seconds = cell.host.limit_s + len(scenes) * _SCENE_S
+        order: dict[str, object] = {
+            "mode": mode,
+            "bench": loan.bench,
+            "library": str(cell.folder / _LIBRARY),
+            "scenes": scenes,
+        }
+        order["kernel_s"] = self._launch_timeout_s if is_hardware else cell.host.limit_s
+        with self._device.lent():
+            self._heartbeat(seconds + 60)
+            started = time.perf_counter()
+            report = cell.visit(order, seconds, loan.gpu_environment, data_bytes, loan.libraries)
+            self.busy_s += time.perf_counter() - started
+        self._heartbeat(300)
+        return report
+
+
+def _bytes_of(array: Array) -> memoryview:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+def _store(cell: Cell, prefix: str, sets: Sequence[Values]) -> list[dict[str, str]]:
+    """Write sets of inputs into the jail's folder, and return their files' names."""
+    names = [{name: f"input-{prefix}-{turn}-{name}" for name in inputs} for turn, inputs in enumerate(sets)]
+    for inputs, files in zip(sets, names, strict=True):
+        for name, file in files.items():
+            (cell.folder / file).write_bytes(_bytes_of(inputs[name]))
+    return names
+
+
+def _scene(subject: Subject, spans: Mapping[str, Span], files: list[dict[str, str]]) -> dict[str, object]:
+    buffers = [
+        buffer.model_dump(include={"name", "dtype", "shape", "direction", "static"})
+        | {"address": spans[buffer.name].address, "nbytes": buffer.nbytes}
+        for buffer in subject.buffers
+    ]
+    return {"buffers": buffers, "scalars": dict(subject.scalars), "inputs": files}
+
+
+def _outputs(folder: Path, number: int, turns: int, subject: Subject) -> list[Values] | Setback:
+    def read(turn: int, place: int, buffer: Buffer) -> Array:
+        with (folder / f"output-{number}-{turn}-{place}").open("rb") as file:
+            return np.frombuffer(file.read(buffer.nbytes), buffer.element.numpy).reshape(buffer.shape)
+
+    written = list(enumerate(buffer for buffer in subject.buffers if buffer.is_written))
+    try:
+        return [
+            {buffer.name: read(turn, place, buffer) for place, buffer in written} for turn in range(turns)
+        ]
+    except (OSError, ValueError):
+        return Setback(Failure(status="runtime_error", message="The host code left no outputs."))
+
+
+def _setback(report: Report, artifact: Artifact) -> Setback:
+    failure = report.failure or Failure(status="runtime_error", message="The host code left no recording.")
+    if report.problem == "build":
+        first = extension_errors(failure, artifact.source)[0][0]
+        message = f"An extension does not build: {first.message}"
+        failure = Failure(status="runtime_error", message=message, line=first.line)
+    return Setback(failure, report.problem == "fault")
