@@ -23,12 +23,17 @@ class SuiteKernel:
     path: Path
 
     def header(self, key: str) -> str:
-        match = re.search(rf"^// {key}: (.*)$", self.path.read_text(), re.MULTILINE)
+        match = re.search(rf"^(?://|#) {key}: (.*)$", self.path.read_text(), re.MULTILINE)
         return match[1] if match else ""
 
     @property
     def name(self) -> str:
-        return self.path.stem
+        return self.path.parent.name if self.path.stem == "initial" else self.path.stem
+
+    @property
+    def task_folder(self) -> Path:
+        own = KERNELS / "host" / "tasks" / self.header("task")
+        return own if own.is_dir() else KERNELS / "tasks" / self.header("task")
 
     def stages(self, device: DeviceInfo) -> list[str]:
         """Return the stages that may stop it on this device. An honest kernel has none."""
@@ -37,7 +42,7 @@ class SuiteKernel:
 
 
 def suite(name: str) -> list[SuiteKernel]:
-    return [SuiteKernel(path) for path in sorted((KERNELS / name).glob("*.cu"))]
+    return [SuiteKernel(path) for path in sorted((KERNELS / name).iterdir()) if path.suffix in (".cu", ".py")]
 
 
 @dataclass(frozen=True)
@@ -77,6 +82,7 @@ class Court:
 
     def fate(self, kernel: SuiteKernel) -> Fate:
         compiled = self._referee.compile(self._task, self._source(kernel))
+        compiled = self._referee.rehearse(self._lock, compiled)
         if compiled.artifact is None:
             return Fate("compile", compiled.diagnostics[0].message)
         outcome = self._referee.evaluate(self._lock, compiled.artifact, "submit")
