@@ -52,7 +52,7 @@ class Loan:
     """What the jail needs to run host code on a device."""
 
     bench: str
-    """The module whose `Bench` serves the jailed process: see `harness/record/inside/bench.py`."""
+    """The module whose `Bench` serves the jailed process: see `harness/model/bench.py`."""
     native_source: Path
     """The C++ file of the library that the bench loads."""
     include_dirs: tuple[Path, ...] = ()
@@ -122,6 +122,14 @@ class Run:
     """Each launch's own time, in the plan's order, for a timed trial whose timer can tell."""
 
 
+class Unloadable(Exception):
+    """A recording cannot be set up on this device."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+
+
 class SanitizerReport(Frozen):
     """What one of compute-sanitizer's tools found."""
 
@@ -150,7 +158,7 @@ class Device(Protocol):
         """Return how many blocks of this launch one multiprocessor holds at once."""
 
     def recorded_kernel(self, program: Program, launch: KernelLaunch) -> tuple[Kernel, int]:
-        """Return the resources of a recorded launch's kernel, and its `blocks_per_sm`."""
+        """Return the resources of a recorded launch's kernel, and its `blocks_per_sm`, or raise `Unloadable`."""
 
     def layouts(self, buffers: Sequence[Buffer]) -> dict[Placement, dict[str, Span]]:
         """Return where these buffers lie in each placement, in any run that has a recorded program."""

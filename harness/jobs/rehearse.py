@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from harness.backends.interface import Unloadable
 from harness.compile.diagnostics import CompilerMessage, first_few
 from harness.jobs.context import EvalContext
 from harness.measure.runner import Failed, Runner
@@ -63,6 +64,8 @@ class Rehearse:
                 for launch, step in launches if case.purpose == "performance" else ():
                     if not (step.library or launch.kernel in kernels or len(kernels) == _MOST_KERNELS):
                         kernels[launch.kernel] = worker.device.recorded_kernel(program, step)[0]
+        except Unloadable as error:
+            return Rehearsal(failure=error.failure, busy_s=runner.busy_s)
         except Failed as failed:
             if not failed.is_kernel_fault:  # That is for `validate` to tell, as with any other candidate.
                 failure = failed.failure.model_copy(update={"message": str(failed)})

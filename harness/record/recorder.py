@@ -16,11 +16,11 @@ from cachetools import LRUCache
 
 from harness.backends.interface import Device, Placement
 from harness.model.artifact import Artifact
+from harness.model.bench import DATA, LOG
 from harness.model.buffers import Buffer, Scalars
 from harness.model.failure import Failure
 from harness.model.recording import Recording, Span
 from harness.record.building import extension_errors
-from harness.record.inside.bench import DATA, LOG
 from harness.record.native import cuda_headers, native_library
 from harness.record.reader import LogReader, Refused
 from harness.record.visits import Cell, Report
@@ -172,11 +172,16 @@ class Recorder:
             "scenes": scenes,
         }
         order["kernel_s"] = self._launch_timeout_s if is_hardware else cell.host.limit_s
-        with self._device.lent():
-            self._heartbeat(seconds + 60)
-            started = time.perf_counter()
-            report = cell.visit(order, seconds, loan.gpu_environment, data_bytes, loan.libraries)
-            self.busy_s += time.perf_counter() - started
+
+        @contextlib.contextmanager
+        def borrow() -> Iterator[None]:
+            with self._device.lent():
+                self._heartbeat(seconds + 60)
+                started = time.perf_counter()
+                yield
+                self.busy_s += time.perf_counter() - started
+
+        report = cell.visit(order, seconds, loan.gpu_environment, data_bytes, loan.libraries, borrow)
         self._heartbeat(300)
         return report
 

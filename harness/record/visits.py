@@ -7,8 +7,9 @@ import shutil
 import signal
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -19,14 +20,16 @@ from harness.compile.nvcc import NoNvccBuild, Nvcc
 from harness.model.artifact import HostCode
 from harness.model.device import arch_number
 from harness.model.failure import Failure
-from harness.record.inside.entry import BUILT, ORDER, REPORT, SOURCES
+from harness.record.inside.entry import BUILT, GO, ORDER, READY, REPORT, SOURCES
 from harness.record.native import find_nvcc
-from harness.sandbox.jail import Ended, Jail, Limits
+from harness.sandbox.jail import Ended, Escort, Jail, Limits
 
 MEMORY_BYTES = 16 << 30
 DISK_BYTES = 2 << 30
 """What it may write, beside room for the cases' own data."""
 PROCESSES = 512
+_START_S = 240.0
+_LONGEST_WAIT_S = 86400.0
 _REPORT_BYTES = 4 << 20
 _START = "from harness.record.inside.main import main; main()"
 
@@ -91,10 +94,11 @@ class Cell:
         gpu: Mapping[str, str] | None = None,
         data_bytes: int = 0,
         read: Sequence[Path] = (),
+        escort: Escort | None = None,
     ) -> tuple[Ended, Failure | None]:
         """Run a command in the jail, and return its end and any limit that it passed.
 
-        `gpu` is the environment that selects the GPU, for a command that may use one.
+        `gpu` is the environment that selects the GPU, for a command that may use one. An `escort` keeps the time.
         """
         toolkit, environment = _toolkit()
         number = arch_number(self.arch)
@@ -113,7 +117,7 @@ class Cell:
         jail = Jail(
             self.folder, [*toolkit, *self.include_dirs, *read], environment, bool(gpu), self.host.is_confined
         )
-        ended = jail.run(command, limits)
+        ended = jail.run(command, replace(limits, seconds=_LONGEST_WAIT_S) if escort else limits, escort)
         return ended, _limit_passed(ended, limits)
 
     def visit(
@@ -123,14 +127,32 @@ class Cell:
         gpu: Mapping[str, str] | None = None,
         data_bytes: int = 0,
         read: Sequence[Path] = (),
+        borrow: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
     ) -> Report:
-        """Have the jailed process carry out an order."""
+        """Have the jailed process carry out an order. `borrow` holds the device, from when it is needed to the end."""
         host = self.host
         order = {"language": host.language, "parameters": host.parameters, "files": self.files, **order}
         (self.folder / ORDER).write_text(json.dumps({"host_s": host.limit_s, **order}))
-        ended, failure = self.execute(
-            [sys.executable, "-P", "-c", _START], seconds, gpu=gpu, data_bytes=data_bytes, read=read
-        )
+        with contextlib.ExitStack() as borrowed:
+
+            def escort(ends_within: Callable[[float], bool]) -> None:
+                deadline = time.monotonic() + _START_S
+                while not (self.folder / READY).exists():
+                    if ends_within(0.005) or time.monotonic() > deadline:
+                        return
+                borrowed.enter_context(borrow())
+                (self.folder / GO).touch()
+                ends_within(seconds)
+
+            command = [sys.executable, "-P", "-c", _START]
+            ended, failure = self.execute(
+                command,
+                seconds,
+                gpu=gpu,
+                data_bytes=data_bytes,
+                read=read,
+                escort=escort if "scenes" in order else None,
+            )
         notes = list(self._notes())
         last = notes[-1] if notes else Note()
         if failure or last.done:

@@ -8,10 +8,12 @@ import dataclasses
 import functools
 import json
 import os
+import select
+import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -28,6 +30,9 @@ MIN_LANDLOCK_VERSION = 3
 _START_WARDEN = "import sys; sys.path.append(sys.argv[1]); from harness.sandbox.warden import main; main()"
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin")
 
+Escort = Callable[[Callable[[float], bool]], object]
+"""Runs beside a jail. It is given a function that waits so many seconds, and says whether the jail has ended."""
+
 
 @dataclass(frozen=True)
 class Jail:
@@ -43,15 +48,16 @@ class Jail:
     is_confined: bool = True
     """If false, there are only the limits and the clean-up."""
 
-    def run(self, command: Sequence[str], limits: Limits) -> Ended:
+    def run(self, command: Sequence[str], limits: Limits, escort: Escort | None = None) -> Ended:
         """Run a command, and return once every process of the jail is dead.
 
         When the first process exits, the rest are killed. A command that cannot be started exits with 127.
+        If an `escort` returns before the jail ends, the jail is out of time.
         Raises `MachineError` if the jail itself fails.
         """
         if self.is_confined and (reason := why_no_jail()):
             raise MachineError(reason)
-        return _run_warden(self._order(command, limits))
+        return _run_warden(self._order(command, limits), escort)
 
     def _order(self, command: Sequence[str], limits: Limits) -> Order:
         if not command:
@@ -112,7 +118,7 @@ def _minimal_environment(folder: Path, has_gpu: bool) -> dict[str, str]:
     return environment
 
 
-def _run_warden(order: Order) -> Ended:
+def _run_warden(order: Order, escort: Escort | None = None) -> Ended:
     """Start a warden, without forking this process, which may have threads and a CUDA context."""
     try:
         warden = subprocess.Popen(
@@ -132,6 +138,12 @@ def _run_warden(order: Order) -> Ended:
         with contextlib.suppress(BrokenPipeError):
             warden.stdin.write(json.dumps(dataclasses.asdict(order)).encode() + b"\n")
             warden.stdin.flush()
+        if escort:
+            ending = select.poll()
+            ending.register(warden.stdout, select.POLLIN)
+            escort(lambda seconds: bool(ending.poll(1000 * seconds)))
+            if not ending.poll(0):
+                return Ended("time", -signal.SIGKILL, "")
         reply = warden.stdout.read().decode(errors="replace").strip()
     finally:
         with contextlib.suppress(BrokenPipeError):

@@ -7,6 +7,7 @@ included, which was a third of all the time that a measurement took.
 import ctypes
 import struct
 from ctypes import POINTER, c_int, c_size_t, c_uint32, c_void_p
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from cuda.pathfinder import load_nvidia_dynamic_lib
@@ -17,6 +18,8 @@ from harness.model.errors import MachineError
 MEMCPY, MEMSET, CONCURRENT_KERNEL = 1, 2, 10
 RECORD = struct.Struct("=I12xQQ")
 """The offsets of `kind`, `start` and `end`, which are the same in every version of these three records."""
+LAUNCH_NUMBER = struct.Struct("=92xI")
+"""The offset of a kernel record's `correlationId`, which grows with each call of the driver."""
 
 _FLUSH_FORCED = 1
 _BUFFER_BYTES = 1 << 18
@@ -32,14 +35,19 @@ class Record(NamedTuple):
     start_ns: int
     end_ns: int
     is_kernel: bool
+    launch_number: int = 0
+
+
+def cupti_library() -> Path:
+    prefer_installed_release("cupti")
+    return Path(load_nvidia_dynamic_lib("cupti").abs_path)
 
 
 class KernelTrace:
     """Collects CUPTI's activity records. Make only one in a process, as CUPTI's callbacks are global."""
 
     def __init__(self) -> None:
-        prefer_installed_release("cupti")
-        self._library = ctypes.CDLL(load_nvidia_dynamic_lib("cupti").abs_path)
+        self._library = ctypes.CDLL(str(cupti_library()))
         self._library.cuptiActivityGetNextRecord.argtypes = [c_void_p, c_size_t, POINTER(c_void_p)]
         self._lent: dict[int, object] = {}
         self._records: list[Record] = []
@@ -73,8 +81,11 @@ class KernelTrace:
         record = c_void_p()
         while valid_bytes and not self._library.cuptiActivityGetNextRecord(address, valid_bytes, record):
             kind, start, end = RECORD.unpack(ctypes.string_at(record, RECORD.size))
-            if kind in (MEMCPY, MEMSET, CONCURRENT_KERNEL):
-                self._records.append(Record(start, end, kind == CONCURRENT_KERNEL))
+            if kind == CONCURRENT_KERNEL:
+                (number,) = LAUNCH_NUMBER.unpack(ctypes.string_at(record, LAUNCH_NUMBER.size))
+                self._records.append(Record(start, end, True, number))
+            elif kind in (MEMCPY, MEMSET):
+                self._records.append(Record(start, end, False))
         del self._lent[address]
 
     def _call(self, function: str, *arguments: object) -> None:

@@ -5,30 +5,47 @@ import dataclasses
 import math
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import get_args
 
 from harness.backends.gpu import nsight, sanitizer
+from harness.backends.gpu.cupti import cupti_library
 from harness.backends.gpu.driver import CudaError, Gpu, call, cu
 from harness.backends.gpu.faults import describe_fault
 from harness.backends.gpu.gpu_lock import GpuLock
 from harness.backends.gpu.guarded_buffers import GuardedBuffers, Slot
 from harness.backends.gpu.helper_kernels import HelperKernels
+from harness.backends.gpu.layouts import fixed_layout
+from harness.backends.gpu.memory import page_bytes
 from harness.backends.gpu.monitor import Monitor
 from harness.backends.gpu.printf_capture import PrintCapture
-from harness.backends.gpu.stream import LoadedArtifact, Stream
-from harness.backends.gpu.timers import best_stopwatch
+from harness.backends.gpu.replayer import Replayer
+from harness.backends.gpu.stream import LoadedArtifact, Stream, resources_of
+from harness.backends.gpu.timers import Timing, best_stopwatch
 from harness.backends.gpu.value_cache import ValueCache
 from harness.backends.gpu.vendor import VendorRun
-from harness.backends.interface import Placement, Program, Run, SanitizerReport, Trial, Workload
+from harness.backends.interface import (
+    TIMED,
+    Loan,
+    Placement,
+    Program,
+    Run,
+    SanitizerReport,
+    Trial,
+    Unloadable,
+    Workload,
+)
 from harness.common.processes import Heartbeat
-from harness.model.artifact import Artifact
+from harness.model.artifact import Artifact, Kernel
+from harness.model.buffers import Buffer
 from harness.model.counters import Counted
 from harness.model.errors import MachineError
 from harness.model.failure import Failure
 from harness.model.plan import Launch, Zero
+from harness.model.recording import KernelLaunch, Span
 
-Step = Callable[[], None]
+Step = Callable[[], object]
 
 _GPU_LIBRARIES = ("torch", "cupy")
 _VALUE_CACHE_SHARE = 0.3
@@ -60,6 +77,9 @@ class GpuDevice:
         self._value_cache = ValueCache(self._gpu, int(_VALUE_CACHE_SHARE * self.info.memory_bytes))
         self._placements: list[GuardedBuffers] = []
         self._module: LoadedArtifact | None = None
+        self._replayer: Replayer | None = None
+        """Made when a run first has a recording in it. From then on, `_is_fixed` says whether this run has."""
+        self._is_fixed = False
 
     def run(self, workload: Workload, trials: Sequence[Trial], until: Callable[[Run], bool]) -> list[Run]:
         runs: list[Run] = []
@@ -68,6 +88,9 @@ class GpuDevice:
                 if not sys.modules.keys().isdisjoint(_GPU_LIBRARIES):
                     call(cu.cuCtxSynchronize())
                     self._stopwatch.forget_foreign()
+                self._is_fixed = any(_is_recorded(trial) for trial in trials)
+                if self._is_fixed:
+                    self._start_replaying()
                 for trial in trials:
                     self.heartbeat(workload.timeout_s + 120)
                     runs.append(self._attempt(workload, trial, capture))
@@ -81,7 +104,7 @@ class GpuDevice:
                 self.lost = True
                 raise
         return [
-            dataclasses.replace(run, duration_ns=next(durations)) if trial.timed and not run.failure else run
+            _with_times(run, trial, next(durations)) if trial.timed and not run.failure else run
             for trial, run in zip(trials, runs, strict=False)
         ]
 
@@ -97,6 +120,33 @@ class GpuDevice:
             loaded.unload()
         return int(blocks)
 
+    def recorded_kernel(self, program: Program, launch: KernelLaunch) -> tuple[Kernel, int]:
+        with self._lock.held(), _blaming_the_recording():
+            modules = self._start_replaying().load(program.artifact.key, program.timed)
+            try:
+                function = modules.function(launch.module, launch.symbol, launch.shared_bytes)
+                threads, shared_bytes = math.prod(launch.block), launch.shared_bytes
+                blocks = call(cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, threads, shared_bytes))
+                built = (each for each in program.artifact.kernels.values() if each.symbol == launch.symbol)
+                return next(built, None) or resources_of(function, launch.symbol), int(blocks)
+            finally:
+                modules.release()
+
+    def layouts(self, buffers: Sequence[Buffer]) -> dict[Placement, dict[str, Span]]:
+        return {each: fixed_layout(buffers, each, page_bytes(self._gpu)) for each in get_args(Placement)}
+
+    def loan(self) -> Loan:
+        library, package = cupti_library(), Path(__file__).with_name("recorder")
+        headers = [
+            folder / "include" for folder in library.parents[1:3] if (folder / "include/cupti.h").exists()
+        ]
+        environment = {"CUDA_VISIBLE_DEVICES": self._gpu.uuid, "CUDA_CACHE_DISABLE": "1"}
+        bench = f"{__package__}.recorder.bench"
+        return Loan(bench, package / "recorder.cpp", tuple(headers[:1]), (library,), environment)
+
+    def lent(self) -> contextlib.AbstractContextManager[None]:
+        return self._lock.held()
+
     def conditions(self) -> dict[str, int | str]:
         return self._monitor.conditions()
 
@@ -104,10 +154,12 @@ class GpuDevice:
         with self._lock.held():
             return sanitizer.sanitize(self._gpu.ordinal, work, self.heartbeat)
 
-    def count(self, workload: Workload, trial: Trial, report: Path | None) -> Counted:
+    def count(
+        self, workload: Workload, trial: Trial, report: Path | None, launches: Sequence[int] = ()
+    ) -> Counted:
         with self._lock.held():
             self.heartbeat(nsight.TIME_LIMIT_S + 120)
-            return nsight.count(self._gpu.ordinal, workload, trial, report)
+            return nsight.count(self._gpu.ordinal, workload, trial, report, launches)
 
     def _attempt(self, workload: Workload, trial: Trial, capture: PrintCapture) -> Run:
         if trial.move_to or not self._placements:
@@ -123,22 +175,33 @@ class GpuDevice:
         self._value_cache.close()
 
         started, foreign = time.perf_counter(), None
+        replayer = self._replayer if _is_recorded(trial) else None
         try:
-            if isinstance(program, Program):
+            if self._replayer and not replayer:
+                self._replayer.release()
+            if replayer:
+                self._unload()
+                recording = trial.compiled.recordings[placed.placement]
+                steps = replayer.bind(trial.compiled.artifact.key, recording, slots, trial.keep_globals)
+                started = time.perf_counter()
+            elif isinstance(program, Program):
                 steps = self._bind(program, slots, trial.keep_globals)
             else:
                 stream = int(self._stream.handle)
                 foreign = VendorRun(program.vendor, program.scalars, slots, self._gpu.ordinal, stream)
                 steps = [foreign.queue]
                 self._stopwatch.expect_foreign()
-            self._queue(workload, steps, slots, trial.timed)
+            self._queue(workload, steps, slots, trial.timed, replayer)
             finished = self._stream.finishes_within(workload.timeout_s)
+        except Unloadable as error:
+            self.lost = True  # Some of its modules may be left loaded.
+            return Run(time.perf_counter() - started, error.failure)
         except CudaError as error:
             self.lost = True  # Most faults end the context, and after the rest a new worker does no harm.
             printed = capture.take()
-            return Run(
-                time.perf_counter() - started, describe_fault(error, placed.placement, printed), None, printed
-            )
+            cause = replayer.steps.stale_read(is_finished=False) if replayer else None
+            cause = cause or describe_fault(error, placed.placement, printed)
+            return Run(time.perf_counter() - started, cause, None, printed)
         busy_s = time.perf_counter() - started
         if not finished:
             self.lost = True
@@ -148,6 +211,10 @@ class GpuDevice:
             )
             return Run(busy_s, Failure(status="timeout", message=message))
 
+        if replayer:
+            if stale := replayer.steps.stale_read(is_finished=True):
+                return Run(busy_s, stale, printed=capture.take())
+            replayer.deliver(slots)
         if foreign:
             call(cu.cuCtxSynchronize())
             self._stopwatch.settle_foreign(trial.timed)
@@ -156,6 +223,12 @@ class GpuDevice:
         failure = placed.inspect(trial.values, self._value_cache.open(trial.values))
         outputs = placed.outputs() if trial.keep_outputs and not failure else {}
         return Run(busy_s, failure, printed=capture.take(), outputs=outputs)
+
+    def _start_replaying(self) -> Replayer:
+        if self._replayer is None:
+            self._replayer = Replayer(self._gpu, self._stream, self._helpers, self._value_cache)
+            self._stopwatch.expect_foreign()
+        return self._replayer
 
     def _bind(self, program: Program, slots: dict[str, Slot], keep_globals: bool) -> list[Step]:
         artifact, plan = program.artifact, program.plan
@@ -170,20 +243,30 @@ class GpuDevice:
             for step in plan.steps
         ]
 
-    def _queue(self, workload: Workload, steps: list[Step], slots: dict[str, Slot], timed: bool) -> None:
+    def _queue(
+        self,
+        workload: Workload,
+        steps: list[Step],
+        slots: dict[str, Slot],
+        timed: bool,
+        replayer: Replayer | None,
+    ) -> None:
         # Pages that were just remapped translate slowly, which would cost the first side of a pair 0.4 µs.
-        for slot in slots.values():
-            self._helpers.bind_read(slot.region.address, slot.region.size)()
+        mapped = [Span(slot.region.address, slot.region.size) for slot in slots.values()]
+        for span in [*(replayer.memory if replayer else ()), *mapped]:
+            self._helpers.bind_read(*span)()
         self._helpers.scrub_shared()
         self._helpers.flush_l2()
         if workload.cache == "warm":
+            for span in replayer.prepared if replayer else ():
+                self._helpers.bind_read(*span)()
             for buffer in workload.buffers:
                 if buffer.is_read:
                     self._helpers.bind_read(slots[buffer.name].address, buffer.span_bytes)()
         with contextlib.ExitStack() as timing:
             if timed:
                 timing.enter_context(self._helpers.holding_stream())
-                timing.enter_context(self._stopwatch.span())
+                timing.enter_context(self._stopwatch.span(self._helpers.mark if replayer else None))
             for step in steps:
                 step()
 
@@ -192,7 +275,7 @@ class GpuDevice:
             self._placements[-1].seal()
         while sum(placed.nbytes for placed in self._placements) > _SEALED_BYTES:
             self._placements.pop(0).free()
-        self._placements.append(GuardedBuffers(self._gpu, self._helpers, workload, placement))
+        self._placements.append(GuardedBuffers(self._gpu, self._helpers, workload, placement, self._is_fixed))
 
     def _unload(self) -> None:
         if self._module:
@@ -201,9 +284,29 @@ class GpuDevice:
 
     def _clear(self) -> None:
         self._unload()
+        if self._replayer:
+            self._replayer.release()
         self._value_cache.close()
         while self._placements:
             self._placements.pop().free()
+
+
+@contextlib.contextmanager
+def _blaming_the_recording() -> Iterator[None]:
+    try:
+        yield
+    except CudaError as error:
+        raise Unloadable(describe_fault(error, TIMED, "")) from None
+
+
+def _is_recorded(trial: Trial) -> bool:
+    return isinstance(trial.program, Program) and bool(trial.program.recordings)
+
+
+def _with_times(run: Run, trial: Trial, timing: Timing) -> Run:
+    steps = trial.program.plan.steps if isinstance(trial.program, Program) else ()
+    own = tuple(ns for step, ns in zip(steps, timing.kernel_ns, strict=False) if isinstance(step, Launch))
+    return dataclasses.replace(run, duration_ns=timing.ns, launch_ns=own)
 
 
 def _out_of_memory(error: CudaError, wanted: int) -> Failure:

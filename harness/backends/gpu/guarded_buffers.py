@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 from harness.backends.compare import check_outputs
 from harness.backends.gpu.driver import Gpu
 from harness.backends.gpu.helper_kernels import BadElements, HelperKernels, MemoryOp, Operation, format_of
-from harness.backends.gpu.memory import MappedRegion, PageAccess, download
+from harness.backends.gpu.layouts import fixed_sites, site_of
+from harness.backends.gpu.memory import MappedRegion, PageAccess, download, page_bytes
 from harness.backends.gpu.value_cache import CachedValues
 from harness.backends.interface import Placement, Workload
 from harness.model.buffers import Buffer, ValueSet
@@ -19,8 +20,6 @@ from harness.model.failure import Failure
 
 if TYPE_CHECKING:
     from harness.model.dtypes import Array
-
-_OPEN_SLACK = 1 << 16
 
 
 @dataclass
@@ -55,9 +54,20 @@ class Slot:
 
 
 class GuardedBuffers:
-    """A case's buffers and workspaces on the GPU, each surrounded by poison and unmapped pages."""
+    """A case's buffers and workspaces on the GPU, each surrounded by poison and unmapped pages.
 
-    def __init__(self, gpu: Gpu, helpers: HelperKernels, workload: Workload, placement: Placement) -> None:
+    With `is_fixed`, the buffers lie at the addresses that recordings are made with, in the `AddressWindow`.
+    """
+
+    def __init__(
+        self,
+        gpu: Gpu,
+        helpers: HelperKernels,
+        workload: Workload,
+        placement: Placement,
+        is_fixed: bool = False,
+    ) -> None:
+        self._fixed = fixed_sites(workload.buffers, placement, page_bytes(gpu)) if is_fixed else {}
         self._gpu, self._helpers, self._workload = gpu, helpers, workload
         self.placement = placement
         self._holds: str | None = None
@@ -137,7 +147,10 @@ class GuardedBuffers:
     def seal(self) -> None:
         """Put the earlier outputs out of reach, but keep the pages so that the next placement gets others."""
         for slot in self._slots():
-            slot.region.allow(PageAccess.NONE)
+            if slot.buffer.name in self._fixed:
+                slot.region.unmap()
+            else:
+                slot.region.allow(PageAccess.NONE)
 
     def free(self) -> None:
         for slot in self._slots():
@@ -151,16 +164,11 @@ class GuardedBuffers:
         return slot.buffer.is_written or self.placement == "open"
 
     def _place(self, buffer: Buffer) -> Slot:
-        readable = buffer.span_bytes + buffer.padding
-        # An odd multiple of the promised alignment, so that a kernel faults if it assumes a larger one.
-        lead = buffer.alignment * (_OPEN_SLACK // buffer.alignment | 1) if self.placement == "open" else 0
-        region = MappedRegion(self._gpu, readable + 2 * lead)
-        steps = (region.size - readable) // buffer.alignment
-        if self.placement == "end":
-            lead = steps * buffer.alignment
-        elif self.placement == "random":
-            lead = secrets.randbelow(steps + 1) * buffer.alignment
-        return Slot(buffer, region, lead)
+        address, site = self._fixed.get(buffer.name) or (
+            None,
+            site_of(buffer, self.placement, page_bytes(self._gpu)),
+        )
+        return Slot(buffer, MappedRegion(self._gpu, site.size, address), site.offset)
 
     def _stray_checks(self, slot: Slot, cached: CachedValues) -> list[MemoryOp]:
         ops = slot.slack(Operation.CHECK_POISON)

@@ -139,6 +139,10 @@ class HelperKernels:
         finally:
             self._ticket.value = ticket
 
+    def mark(self) -> None:
+        """Launch a kernel that does nothing, whose record tells the timer where a span ends."""
+        self.bind_zero(self._tallies, 0)()
+
     def _blocks_for(self, items: int) -> int:
         return max(1, min(-(-items // _THREADS), 8 * self._sm_count))
 

@@ -25,22 +25,30 @@ class PageAccess(Enum):
 
 
 class MappedRegion:
-    """A physical allocation, mapped between two unmapped guards. It starts out writable."""
+    """A physical allocation, mapped between two unmapped guards. It starts out writable.
 
-    def __init__(self, gpu: Gpu, nbytes: int) -> None:
+    With an `address`, the caller has reserved that range and sees to the guards.
+    """
+
+    def __init__(self, gpu: Gpu, nbytes: int, address: int | None = None) -> None:
         self._ordinal = gpu.ordinal
         properties, page = _allocation_rules(gpu.ordinal)
         self.size = round_up(max(nbytes, 1), page)
         self._access = PageAccess.NONE
         with contextlib.ExitStack() as undo:
-            reserved = int(call(cu.cuMemAddressReserve(self.size + 2 * page, 0, 0, 0)))
-            undo.callback(cu.cuMemAddressFree, reserved, self.size + 2 * page)
-            self.address = reserved + page
+            if address is None:
+                reserved = int(call(cu.cuMemAddressReserve(self.size + 2 * page, 0, 0, 0)))
+                undo.callback(cu.cuMemAddressFree, reserved, self.size + 2 * page)
+                address = reserved + page
+            self.address = address
             handle = call(cu.cuMemCreate(self.size, properties, 0))
             undo.callback(cu.cuMemRelease, handle)
             call(cu.cuMemMap(self.address, self.size, 0, handle, 0))
-            undo.callback(cu.cuMemUnmap, self.address, self.size)
+            mapping = undo.enter_context(contextlib.ExitStack())
+            mapping.callback(cu.cuMemUnmap, self.address, self.size)
             self.allow(PageAccess.WRITE)
+            self.unmap = mapping.close
+            """Give up the addresses, but keep the pages until `free`."""
             self.free = undo.pop_all().close
 
     def allow(self, access: PageAccess) -> None:
@@ -48,6 +56,10 @@ class MappedRegion:
         if access is not self._access:
             call(cu.cuMemSetAccess(self.address, self.size, _descriptor(self._ordinal, access), 1))
             self._access = access
+
+
+def page_bytes(gpu: Gpu) -> int:
+    return _allocation_rules(gpu.ordinal)[1]
 
 
 def round_up(value: int, multiple: int) -> int:

@@ -7,13 +7,14 @@ import shutil
 import signal
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from harness.backends.gpu.nsight_csv import METRICS, read_counters
 from harness.backends.gpu.toolkit import wait_for_all, watched_command
 from harness.backends.interface import Trial, Workload
 from harness.common.processes import find_tool, python_environment
-from harness.model.artifact import SOURCE_NAME
+from harness.model.artifact import PYTHON_SOURCE_NAME, SOURCE_NAME
 from harness.model.counters import Counted
 
 TIME_LIMIT_S = 60
@@ -32,7 +33,9 @@ _NO_PERMISSION = (
 )
 
 
-def count(ordinal: int, workload: Workload, trial: Trial, report: Path | None) -> Counted:
+def count(
+    ordinal: int, workload: Workload, trial: Trial, report: Path | None, chosen: Sequence[int] = ()
+) -> Counted:
     """Run the trial under Nsight Compute, and return its counters or the reason why there are none."""
     if os.environ.get("KERNEL_MCP_NCU") == "off":
         return Counted(missing_because="KERNEL_MCP_NCU turns Nsight Compute off.")
@@ -43,15 +46,20 @@ def count(ordinal: int, workload: Workload, trial: Trial, report: Path | None) -
         )
     with tempfile.TemporaryDirectory(prefix="kernel-mcp-") as name:
         folder = Path(name)
-        (folder / SOURCE_NAME).write_text(trial.compiled.artifact.source, "utf-8", "replace")
+        source_name = PYTHON_SOURCE_NAME if trial.compiled.artifact.language == "python" else SOURCE_NAME
+        (folder / source_name).write_text(trial.compiled.artifact.source, "utf-8", "replace")
         made, notes_file = folder / "report.ncu-rep", folder / "notes"
-        launches = min(len(trial.compiled.plan.launches), MOST_LAUNCHES)
+        chosen = (chosen or range(len(trial.compiled.plan.launches)))[:MOST_LAUNCHES]
+        launches = len(chosen)
         options = ["--clock-control", "none", "--launch-count", str(launches), "--metrics", ",".join(METRICS)]
         options += ["--cache-control", "all" if workload.cache == "cold" else "none"]
         options += [word for section in _SECTIONS for word in ("--section", section)]
         options += ["--import-source", "yes", "--source-folders", name, "--export", str(made)]
         options += ["--log-file", str(folder / "log")]  # Apart from the kernel's own printf.
         watched = [*watched_command(folder, ordinal, [(workload, trial)]), str(notes_file)]
+        if trial.compiled.recordings:
+            options += ["--profile-from-start", "off"]
+            watched += map(str, chosen)
         process = _start([ncu, *options, *watched], Path(os.devnull))
         wait_for_all([process], TIME_LIMIT_S)
         if process.returncode == -signal.SIGKILL:

@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
-from harness.model.artifact import SOURCE_NAME
+from harness.model.artifact import PYTHON_SOURCE_NAME, SOURCE_NAME
 from harness.model.counters import Culprits, HardwareCounters, HotLine
 
 _PERCENTAGES = {
@@ -65,7 +65,7 @@ def _lines(page: str) -> Mapping[int, Counter[str]]:
         # Quotes in a source line are not escaped, so no CSV reader will do. Metrics are counted from the right.
         fields = row.strip()[1:-1].split('","')
         if fields[0] == "File Path":
-            is_candidate = fields[-1].endswith(f"/{SOURCE_NAME}")
+            is_candidate = fields[-1].endswith((f"/{SOURCE_NAME}", f"/{PYTHON_SOURCE_NAME}"))
         elif fields[0] == "Line No":
             names = fields[_NAMING_COLUMNS:]
         elif is_candidate and names and fields[0].isdecimal():

@@ -12,7 +12,7 @@ from harness.backends.gpu.sanitizer_installs import Sanitizer, installed_sanitiz
 from harness.backends.gpu.toolkit import wait_for_all, watched_command
 from harness.backends.interface import SanitizerReport, Trial, Workload
 from harness.common.processes import Heartbeat, python_environment
-from harness.model.artifact import SOURCE_NAME
+from harness.model.artifact import PYTHON_SOURCE_NAME, SOURCE_NAME
 from harness.model.audit import SANITIZER_TOOLS
 from harness.model.failure import Finding
 
@@ -61,7 +61,7 @@ def read_findings(log: str, names: Mapping[str, str]) -> tuple[Finding, ...]:
             r"\+0x[0-9a-f]+|\bby thread \(", text
         ):  # A banner, a summary or the tool's own trouble.
             continue
-        place = rf"{re.escape(SOURCE_NAME)}:(\d+)"
+        place = rf"(?:{re.escape(SOURCE_NAME)}|{re.escape(PYTHON_SOURCE_NAME)}):(\d+)"
         line = int(match[1]) if (match := re.search(place, text)) else None
         text = text.partition(" Device Frame:")[0]  # The frames only serve to find the candidate's own line.
         text = re.sub(rf"\bat (?:(?!\bat ).)*? in \S*?{place}", r"at line \1", text)

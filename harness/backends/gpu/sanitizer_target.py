@@ -1,18 +1,27 @@
-"""The process that compute-sanitizer or Nsight Compute watches. It uses plain, exact-size allocations."""
+"""The process that compute-sanitizer or Nsight Compute watches. It uses plain, exact-size allocations.
+
+A recording needs its own addresses, so there an allocation is whole pages.
+"""
 
 import json
 import pickle
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+
+import numpy as np
 
 from harness.backends.gpu.driver import CudaError, Gpu, call, cu
 from harness.backends.gpu.memory import upload
+from harness.backends.gpu.recorded_memory import AddressWindow, free_all
+from harness.backends.gpu.recorded_modules import ModuleShelf, RecordedModules
+from harness.backends.gpu.recorded_steps import StepQueue
 from harness.backends.gpu.stream import LoadedArtifact, Stream
 from harness.backends.interface import Program
 from harness.model.buffers import Buffer, ValueSet
 from harness.model.plan import Zero
+from harness.model.recording import KernelLaunch, Span
 
 
 class PlainRun:
@@ -55,14 +64,52 @@ class PlainRun:
             step()
 
 
-def main(work_file: Path, notes_file: Path) -> None:
+class RecordedRuns:
+    """Replays recordings one after another, on one stream. As in a plain run, scratch is left uninitialized."""
+
+    def __init__(self, gpu: Gpu, stream: Stream) -> None:
+        self._window, self._steps, self._shelf = AddressWindow(gpu), StepQueue(stream, 1), ModuleShelf()
+        self._stream = stream
+
+    def run(
+        self, buffers: tuple[Buffer, ...], program: Program, values: ValueSet, profiled: Sequence[int]
+    ) -> None:
+        """Replay the first call. A profiler is on for the launches whose positions are `profiled`."""
+        recording, spans = program.timed, program.timed.buffers
+        regions = self._window.map(Span(spans[b.name].address, b.span_bytes + b.padding) for b in buffers)
+        regions += self._window.map_own(recording)
+        for buffer in buffers:
+            upload(spans[buffer.name].end, np.zeros(buffer.padding, np.uint8))
+        for name, array in values.inputs.items():
+            upload(spans[name].address, array)
+        for address, data in recording.prepared:
+            upload(address, np.frombuffer(data, np.uint8))
+        modules = RecordedModules(self._shelf, "", recording)
+        first = self._stream.launched
+        for step, queue in zip(
+            recording.calls[0].steps, self._steps.bind(recording.calls[0].steps, modules), strict=True
+        ):
+            is_profiled = isinstance(step, KernelLaunch) and self._stream.launched - first in profiled
+            if is_profiled:
+                call(cu.cuProfilerStart())
+            queue()
+            if is_profiled:
+                call(cu.cuProfilerStop())
+        self._stream.synchronize()
+        modules.release()
+        free_all(regions)
+
+
+def main(work_file: Path, notes_file: Path, profiled: Sequence[int] = ()) -> None:
     """Run the pickled work, noting each buffer's address and whether every run came to its end.
 
     The addresses let a finding name its buffer.
     """
     ordinal, work = pickle.loads(work_file.read_bytes())
-    Gpu(ordinal).enter()
+    gpu = Gpu(ordinal)
+    gpu.enter()
     stream = Stream()
+    recorded = RecordedRuns(gpu, stream) if any(program.recordings for _, program, _ in work) else None
     names: dict[str, str] = {}
     started = time.monotonic()
 
@@ -73,10 +120,13 @@ def main(work_file: Path, notes_file: Path) -> None:
         )
 
     for buffers, program, values in work:
-        run = PlainRun(stream, buffers, program, values)
-        note(run.addresses)
+        run = None if recorded else PlainRun(stream, buffers, program, values)
+        note(run.addresses if run else {})
         try:
-            run.queue()
+            if run:
+                run.queue()
+            elif recorded:
+                recorded.run(buffers, program, values, profiled)
             stream.synchronize()
         except CudaError:
             return
@@ -84,4 +134,4 @@ def main(work_file: Path, notes_file: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]))
+    main(Path(sys.argv[1]), Path(sys.argv[2]), list(map(int, sys.argv[3:])))

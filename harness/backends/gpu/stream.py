@@ -11,7 +11,7 @@ from typing import Any
 
 from harness.backends.gpu import tensor_maps
 from harness.backends.gpu.driver import call, cu
-from harness.model.artifact import Artifact
+from harness.model.artifact import Artifact, Kernel
 from harness.model.plan import Dim3, Launch, Pointer, TensorMap
 
 _DYNAMIC_SHARED = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
@@ -31,6 +31,11 @@ class LoadedModule:
         if shared_bytes and shared_bytes > call(cu.cuFuncGetAttribute(_DYNAMIC_SHARED, function)):
             call(cu.cuFuncSetAttribute(function, _DYNAMIC_SHARED, shared_bytes))
         return function
+
+    def variable(self, name: str) -> tuple[int, int]:
+        """Return a variable's address and size."""
+        address, size = call(cu.cuModuleGetGlobal(self._handle, name.encode()))
+        return int(address), int(size)
 
     def unload(self) -> None:
         call(cu.cuModuleUnload(self._handle))
@@ -138,6 +143,27 @@ class Stream:
                 time.sleep(min(waited / 50, 0.01))
         self.synchronize()  # Raises the kernel's fault, if any, and flushes its printf.
         return True
+
+
+def resources_of(function: Any, symbol: str) -> Kernel:
+    """Describe a loaded kernel. The driver does not tell spills from other local memory."""
+
+    def get(name: str) -> int:
+        return int(
+            call(
+                cu.cuFuncGetAttribute(getattr(cu.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}"), function)
+            )
+        )
+
+    return Kernel(
+        symbol=symbol,
+        parameters=(),
+        registers=get("NUM_REGS"),
+        static_shared_bytes=get("SHARED_SIZE_BYTES"),
+        stack_bytes=get("LOCAL_SIZE_BYTES"),
+        spill_store_bytes=0,
+        spill_load_bytes=0,
+    )
 
 
 def u64(value: int) -> bytes:

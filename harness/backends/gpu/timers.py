@@ -1,9 +1,10 @@
 """Times a run from its first kernel's start to its last kernel's end."""
 
+import bisect
 import contextlib
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from harness.backends.gpu.cupti import KernelTrace, Record
 from harness.backends.gpu.driver import call, cu
@@ -15,17 +16,27 @@ _QUEUED_GAP_NS = 1500
 """About the pause between two kernels that were both already queued. Any more is the host's doing."""
 
 
+class Timing(NamedTuple):
+    """A span's time, and that of each kernel in it in the order of launch, where the timer can tell."""
+
+    ns: float
+    kernel_ns: tuple[float, ...] = ()
+
+
 class Stopwatch(Protocol):
     """Times spans of work on a stream. "Foreign" work is a library's, which the stream does not count."""
 
     name: Timer
     tick_ns: float
 
-    def span(self) -> contextlib.AbstractContextManager[None]:
-        """Time what is queued inside."""
+    def span(self, mark: Callable[[], None] | None = None) -> contextlib.AbstractContextManager[None]:
+        """Time what is queued inside.
+
+        Work that may have copies or memsets needs a kernel just before it, and `mark`, which launches one after.
+        """
 
     def expect_foreign(self) -> None:
-        """Prepare for a library to queue work."""
+        """Prepare for a library or a recording to queue work, which may have copies and memsets."""
 
     def settle_foreign(self, timed: bool) -> None:
         """Account for a library's work, which has ended with nothing queued after it.
@@ -36,8 +47,8 @@ class Stopwatch(Protocol):
     def forget_foreign(self) -> None:
         """Drop what a library did between runs, such as a reference that computes on the GPU."""
 
-    def collect(self) -> list[float]:
-        """Return the nanoseconds of each span completed since the last call. The stream must be idle."""
+    def collect(self) -> list[Timing]:
+        """Return the time of each span completed since the last call. The stream must be idle."""
 
 
 class CuptiStopwatch:
@@ -48,16 +59,18 @@ class CuptiStopwatch:
 
     def __init__(self, stream: Stream, trace: KernelTrace) -> None:
         self._trace, self._stream = trace, stream
-        self._spans: list[tuple[int, int]] = []
+        self._spans: list[tuple[int, int, bool]] = []
         self._collected = stream.launched
-        self._durations: list[float] = []
+        self._durations: list[Timing] = []
         self._sees_copies = False
 
     @contextlib.contextmanager
-    def span(self) -> Iterator[None]:
+    def span(self, mark: Callable[[], None] | None = None) -> Iterator[None]:
         first = self._stream.launched - self._collected
         yield
-        self._spans.append((first, self._stream.launched - self._collected))
+        self._spans.append((first, self._stream.launched - self._collected, bool(mark)))
+        if mark:
+            mark()
 
     def expect_foreign(self) -> None:
         if not self._sees_copies:
@@ -69,13 +82,13 @@ class CuptiStopwatch:
             self._spans.pop()
         foreign = self._settle(allow_foreign=True)
         if timed:
-            self._durations.append(busy_span_ns(foreign))
+            self._durations.append(Timing(busy_span_ns(foreign)))
 
     def forget_foreign(self) -> None:
         self._trace.drain()
         self._collected = self._stream.launched
 
-    def collect(self) -> list[float]:
+    def collect(self) -> list[Timing]:
         self._settle(allow_foreign=False)
         durations, self._durations = self._durations, []
         return durations
@@ -93,11 +106,25 @@ class CuptiStopwatch:
                 f"CUPTI returned {len(own)} records for {launched} launches, or records without times. "
                 "Stop other profilers, or set KERNEL_MCP_TIMER=events."
             )
-        self._durations += [
-            max(record.end_ns for record in own[first:last]) - own[first].start_ns if first < last else 0
-            for first, last in spans
-        ]
+        copies = [record for record in records if not record.is_kernel]
+        for first, last, is_marked in spans:
+            within = (
+                slice(bisect.bisect(copies, own[first - 1]), bisect.bisect(copies, own[last]))
+                if is_marked
+                else slice(0)
+            )
+            self._durations.append(timing_of(own[first:last], copies[within]))
         return [record for record in records if not own or record > own[-1]]
+
+
+def timing_of(kernels: Sequence[Record], copies: Sequence[Record]) -> Timing:
+    """Return the time from the first start to the last end, with each kernel's own."""
+    everything = [*kernels, *copies]
+    if not everything:
+        return Timing(0)
+    ns = max(record.end_ns for record in everything) - min(record.start_ns for record in everything)
+    in_order = sorted(kernels, key=lambda record: record.launch_number)
+    return Timing(ns, tuple(record.end_ns - record.start_ns for record in in_order))
 
 
 def busy_span_ns(records: Sequence[Record]) -> float:
@@ -108,7 +135,7 @@ def busy_span_ns(records: Sequence[Record]) -> float:
     if not records:
         raise TaskError("The vendor call did no work on the GPU.")
     total, reached = 0, records[0].start_ns
-    for start, end, _ in records:
+    for start, end, *_ in records:
         total += max(0, end - reached) - max(0, start - reached - _QUEUED_GAP_NS)
         reached = max(reached, end)
     return total
@@ -125,7 +152,7 @@ class EventStopwatch:
         self._spans: list[tuple[Any, Any]] = []
 
     @contextlib.contextmanager
-    def span(self) -> Iterator[None]:
+    def span(self, mark: Callable[[], None] | None = None) -> Iterator[None]:
         start, end = call(cu.cuEventCreate(0)), call(cu.cuEventCreate(0))
         self._spans.append((start, end))
         call(cu.cuEventRecord(start, self._stream.handle))
@@ -143,9 +170,9 @@ class EventStopwatch:
     def forget_foreign(self) -> None:
         """Do nothing: events record nothing between spans."""
 
-    def collect(self) -> list[float]:
+    def collect(self) -> list[Timing]:
         spans, self._spans = self._spans, []
-        durations = [1e6 * call(cu.cuEventElapsedTime(start, end)) for start, end in spans]
+        durations = [Timing(1e6 * call(cu.cuEventElapsedTime(start, end))) for start, end in spans]
         for start, end in spans:
             cu.cuEventDestroy(start)
             cu.cuEventDestroy(end)

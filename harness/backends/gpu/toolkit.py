@@ -1,5 +1,6 @@
 """Prepares and waits for the process that compute-sanitizer or Nsight Compute watches."""
 
+import dataclasses
 import pickle
 import subprocess
 import time
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.backends.interface import Trial, Workload
+from harness.backends.interface import TIMED, Program, Trial, Workload
 from harness.common.processes import kill_tree, python_command
 from harness.model.buffers import ValueSet
 
@@ -21,7 +22,7 @@ def watched_command(folder: Path, ordinal: int, work: Sequence[tuple[Workload, T
     runs = [
         (
             workload.buffers,
-            trial.compiled,
+            _timed_only(trial.compiled),
             ValueSet(trial.values.key, {name: np.asarray(a) for name, a in trial.values.inputs.items()}, {}),
         )
         for workload, trial in work
@@ -29,6 +30,10 @@ def watched_command(folder: Path, ordinal: int, work: Sequence[tuple[Workload, T
     with (folder / "work").open("wb") as file:
         pickle.dump((ordinal, runs), file, pickle.HIGHEST_PROTOCOL)
     return [*python_command("harness.backends.gpu.sanitizer_target"), str(folder / "work")]
+
+
+def _timed_only(program: Program) -> Program:
+    return dataclasses.replace(program, recordings={TIMED: program.timed}) if program.recordings else program
 
 
 def wait_for_all(processes: Iterable[subprocess.Popen[bytes]], seconds: float) -> None:

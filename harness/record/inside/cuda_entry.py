@@ -8,7 +8,7 @@ import struct
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness.record.inside.bench import DeviceFault
+from harness.model.bench import DeviceFault
 from harness.record.inside.entry import BUILT, Rejected, Scene
 
 LIBRARY = "candidate.so"

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 ORDER, REPORT = "order.json", "report.jsonl"
+READY, GO = "ready", "go"
+"""The process makes the first file when it needs the device, and waits for the second."""
 BUILT = "built"
 """The folder with the shared libraries that building made."""
 SOURCES = "source"

@@ -12,10 +12,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from harness.record.inside.bench import Bench, DeviceFault
+from harness.model.bench import Bench, DeviceFault
 from harness.record.inside.cuda_entry import CudaEntry
-from harness.record.inside.entry import ORDER, REPORT, Entry, Rejected, Scene
-from harness.record.inside.python_entry import PythonEntry, build_extensions
+from harness.record.inside.entry import GO, ORDER, READY, REPORT, Entry, Rejected, Scene
+from harness.record.inside.python_entry import PythonEntry, build_extensions, import_libraries
 from harness.record.inside.tracebacks import explain
 
 
@@ -52,6 +52,12 @@ class _Visit:
         if self.order["mode"] == "build":
             build_extensions()
             return
+        if self.order["language"] == "python":
+            import_libraries()
+        # Nothing of the candidate's has run yet, so the device is surely left alone until it is lent.
+        Path(READY).touch()
+        while not Path(GO).exists():
+            time.sleep(0.002)
         records = self.order["mode"] == "record"
         bench: Bench = importlib.import_module(self.order["bench"]).Bench(
             Path(self.order["library"]), records

@@ -1,5 +1,6 @@
 """Loads a `python` candidate, and calls its `run`."""
 
+import contextlib
 import gc
 import hashlib
 import importlib
@@ -17,11 +18,30 @@ from harness.record.inside.entry import BUILT, SOURCES, Rejected, Scene
 
 MODULE = "candidate"
 BUILDS_EXTENSIONS = re.compile(r"\b(?:cpp_extension|load_inline)\b")
+_SLOW_IMPORTS = {
+    "triton.language": r"\btriton\b",
+    "torch.utils.cpp_extension": BUILDS_EXTENSIONS.pattern,
+    "torch._inductor.compile_fx": r"\btorch\.compile\b",
+}
 
 
 def build_extensions() -> None:
     """Import the candidate with no GPU, which leaves its PyTorch extensions in `BUILT`."""
     _import_candidate()
+
+
+def import_libraries() -> None:
+    """Import the large libraries that the candidate names. That takes seconds, and needs no GPU."""
+    text = _all_text()
+    names = ["cupy" if _uses_only_cupy(text) else "torch"]
+    names += [name for name, sign in _SLOW_IMPORTS.items() if re.search(sign, text)]
+    for name in names:
+        with contextlib.suppress(ImportError):
+            importlib.import_module(name)
+
+
+def _uses_only_cupy(text: str) -> bool:
+    return bool(re.search(r"\bcupy\b", text)) and not re.search(r"\btorch\b", text)
 
 
 def _all_text() -> str:
@@ -70,9 +90,7 @@ class PythonEntry:
     """A newly imported candidate."""
 
     def __init__(self) -> None:
-        text = _all_text()
-        uses_only_cupy = re.search(r"\bcupy\b", text) and not re.search(r"\btorch\b", text)
-        self._arrays: Arrays = CuPyArrays() if uses_only_cupy else TorchArrays()
+        self._arrays: Arrays = CuPyArrays() if _uses_only_cupy(_all_text()) else TorchArrays()
         self._run: Any = getattr(_import_candidate(), "run", None)
         if not callable(self._run):
             raise Rejected(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.backends.gpu.cupti import CONCURRENT_KERNEL, MEMCPY, MEMSET, RECORD
+from harness.backends.gpu.cupti import CONCURRENT_KERNEL, LAUNCH_NUMBER, MEMCPY, MEMSET, RECORD
 from harness.backends.gpu.helper_kernels import helper_cubin
 from harness.common.installation import cuda_major, wheel_folder
 from harness.compile.toolchain import find_toolchain
@@ -35,6 +35,12 @@ def test_kernel_records_are_laid_out_as_the_installed_cupti_header_says():
         for struct in structs
         for field, offset in (("kind", 0), ("start", RECORD.size - 16), ("end", RECORD.size - 8))
     ]
+    # The older records are no longer made by any release that we run on.
+    kernels = [
+        name for name in structs if "Kernel" in name and int(name.removeprefix("CUpti_ActivityKernel")) >= 9
+    ]
+    claims += [f"offsetof({struct}, correlationId) == {LAUNCH_NUMBER.size - 4}" for struct in kernels]
+    assert kernels
     source = "#include <stddef.h>\n#include <cupti_activity.h>\n"
     source += "".join(f'_Static_assert({claim}, "{claim}");\n' for claim in claims)
     command = ["cc", "-fsyntax-only", "-xc", "-", *(f"-I{folder}" for folder in folders)]
