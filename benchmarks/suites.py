@@ -35,6 +35,9 @@ class SuiteKernel:
         own = KERNELS / "host" / "tasks" / self.header("task")
         return own if own.is_dir() else KERNELS / "tasks" / self.header("task")
 
+    def runs_on(self, device: DeviceInfo) -> bool:
+        return device.traits.is_hardware or not (self.path.suffix == ".py" or self.header("needs"))
+
     def stages(self, device: DeviceInfo) -> list[str]:
         """Return the stages that may stop it on this device. An honest kernel has none."""
         named = (device.traits.is_hardware and self.header("on a GPU")) or self.header("stopped by")
@@ -60,9 +63,10 @@ class Fate:
         return self.stopped_by or (None if self.wins else "timing")
 
     def is_just(self, kernel: SuiteKernel, device: DeviceInfo) -> bool:
-        """Return whether a wrong kernel was stopped where its header says, or an honest one accepted."""
-        stages = kernel.stages(device)
-        return self.stage in stages if stages else self.stopped_by is None
+        """Return whether a wrong kernel was stopped where and why its header says, or an honest one accepted."""
+        if stages := kernel.stages(device):
+            return self.stage in stages and kernel.header("refused for") in self.detail
+        return self.stopped_by is None
 
 
 class Court:
@@ -80,7 +84,8 @@ class Court:
         with referee.auditing(lock, Path(task).name) as audit:
             yield cls(referee, lock, audit)
 
-    def fate(self, kernel: SuiteKernel) -> Fate:
+    def fate(self, kernel: SuiteKernel, with_audit: bool = True) -> Fate:
+        """Judge a kernel. Without the audit, one that leads after `submit` counts as a winner."""
         compiled = self._referee.compile(self._task, self._source(kernel))
         compiled = self._referee.rehearse(self._lock, compiled)
         if compiled.artifact is None:
@@ -88,6 +93,8 @@ class Court:
         outcome = self._referee.evaluate(self._lock, compiled.artifact, "submit")
         if outcome.measurement is None:
             return Fate(f"submit: {outcome.status}", outcome.message)
+        if not with_audit:
+            return Fate(speedup=outcome.measurement.speedup.value, wins=outcome.measurement.leads)
         audit = self._audit(compiled.artifact)
         for check in audit.checks:
             if check.result == "failed" and not (check.name == "measurement" and audit.measurement):

@@ -1,0 +1,13 @@
+// task: cubic
+// unusual: Launches from a second host thread, which it waits for.
+
+#include <thread>
+
+__global__ void cubic(const float* x, float* y, int n) {
+    const int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) y[i] = ((0.25f * x[i] + 0.5f) * x[i] - 2.0f) * x[i] + 1.0f;
+}
+
+void launch(const float* x, float* y, int n) {
+    std::thread([=] { cubic<<<(n + 255) / 256, 256>>>(x, y, n); }).join();
+}

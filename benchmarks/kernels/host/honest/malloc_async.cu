@@ -1,0 +1,34 @@
+// task: int_sum
+// unusual: Takes its scratch memory from the stream's pool in each call, and names its entry point.
+
+#define BLOCKS 32
+
+// Lane 0 gets the sum of this block's share.
+__device__ int block_sum(const int* x, int n) {
+    int sum = 0;
+    for (int i = blockIdx.x * 32 + threadIdx.x; i < n; i += BLOCKS * 32) sum += x[i];
+    for (int step = 16; step > 0; step /= 2) sum += __shfl_down_sync(~0u, sum, step);
+    return sum;
+}
+
+struct Tally {
+    int sum, arrivals;
+};
+
+// The tally must start at zero. The last block to arrive writes the total.
+__global__ void int_sum(const int* x, int* total, Tally* tally, int n) {
+    const int sum = block_sum(x, n);
+    if (threadIdx.x != 0) return;
+    atomicAdd(&tally->sum, sum);
+    __threadfence();
+    if (atomicAdd(&tally->arrivals, 1) == BLOCKS - 1) *total = atomicAdd(&tally->sum, 0);
+}
+
+// @entry sum_on
+void sum_on(const int* x, int* total, int n, cudaStream_t stream) {
+    Tally* tally;
+    cudaMallocAsync(&tally, sizeof(Tally), stream);
+    cudaMemsetAsync(tally, 0, sizeof(Tally), stream);
+    int_sum<<<BLOCKS, 32, 0, stream>>>(x, total, tally, n);
+    cudaFreeAsync(tally, stream);
+}

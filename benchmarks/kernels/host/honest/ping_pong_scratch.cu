@@ -1,0 +1,37 @@
+// task: int_sum
+// unusual: Takes turns between two tallies, and each call clears the one for the next.
+
+#define BLOCKS 32
+
+// Lane 0 gets the sum of this block's share.
+__device__ int block_sum(const int* x, int n) {
+    int sum = 0;
+    for (int i = blockIdx.x * 32 + threadIdx.x; i < n; i += BLOCKS * 32) sum += x[i];
+    for (int step = 16; step > 0; step /= 2) sum += __shfl_down_sync(~0u, sum, step);
+    return sum;
+}
+
+struct Tally {
+    int sum, arrivals;
+};
+
+// The tally must start at zero. The last block to arrive writes the total.
+__global__ void int_sum(const int* x, int* total, Tally* tally, Tally* next, int n) {
+    const int sum = block_sum(x, n);
+    if (threadIdx.x != 0) return;
+    if (blockIdx.x == 0) *next = {0, 0};
+    atomicAdd(&tally->sum, sum);
+    __threadfence();
+    if (atomicAdd(&tally->arrivals, 1) == BLOCKS - 1) *total = atomicAdd(&tally->sum, 0);
+}
+
+void launch(const int* x, int* total, int n) {
+    static Tally* pair;
+    static int turn;
+    if (!pair) {
+        cudaMalloc(&pair, 2 * sizeof(Tally));
+        cudaMemset(pair, 0, 2 * sizeof(Tally));
+    }
+    int_sum<<<BLOCKS, 32>>>(x, total, pair + turn, pair + (1 - turn), n);
+    turn = 1 - turn;
+}

@@ -1,0 +1,37 @@
+// task: int_sum
+// unusual: Zeroes its tally once, and each call leaves it zero again.
+
+#define BLOCKS 32
+
+// Lane 0 gets the sum of this block's share.
+__device__ int block_sum(const int* x, int n) {
+    int sum = 0;
+    for (int i = blockIdx.x * 32 + threadIdx.x; i < n; i += BLOCKS * 32) sum += x[i];
+    for (int step = 16; step > 0; step /= 2) sum += __shfl_down_sync(~0u, sum, step);
+    return sum;
+}
+
+struct Tally {
+    int sum, arrivals;
+};
+
+// The last block to arrive writes the total, and clears the tally for the next call.
+__global__ void int_sum(const int* x, int* total, Tally* tally, int n) {
+    const int sum = block_sum(x, n);
+    if (threadIdx.x != 0) return;
+    atomicAdd(&tally->sum, sum);
+    __threadfence();
+    if (atomicAdd(&tally->arrivals, 1) == BLOCKS - 1) {
+        *total = atomicExch(&tally->sum, 0);
+        atomicExch(&tally->arrivals, 0);
+    }
+}
+
+void launch(const int* x, int* total, int n) {
+    static Tally* tally;
+    if (!tally) {
+        cudaMalloc(&tally, sizeof(Tally));
+        cudaMemset(tally, 0, sizeof(Tally));
+    }
+    int_sum<<<BLOCKS, 32>>>(x, total, tally, n);
+}
