@@ -51,7 +51,7 @@ _SOCKETS = "bind listen getsockname getpeername getsockopt setsockopt shutdown s
 
 # Landlock does not govern these, and build tools stop if they fail.
 _CHANGES_METADATA = """
-    chmod fchmod fchmodat fchmodat2 chown fchown lchown fchownat utime utimes futimesat utimensat
+    chmod fchmod fchmodat fchmodat2 chown fchown lchown fchownat utime utimes futimesat
     setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr"""
 # The jail stays one process group, which one signal kills and whose members are easy to tell.
 _LEAVES_THE_GROUP = "setsid setpgid"
@@ -71,19 +71,20 @@ _PRCTL_OPTIONS = (
     *(29, 30, 41, 42),  # Timer slack and huge pages.
     *(50, 51, 63, 64),  # Arm's vector lengths.
 )
-_TERMINAL_IOCTLS, _NVIDIA_IOCTLS, _NVIDIA_UVM_IOCTLS = 0x54, 0x46, 0x00
+_TERMINAL_IOCTLS, _NVIDIA_IOCTLS, _NVIDIA_UVM_IOCTLS = 0x54, 0x46, (0x00, 0x07)
 
 # From <linux/sched.h>.
 _CLONE_FILES, _CLONE_PARENT, _CLONE_THREAD, _CLONE_NAMESPACES = 0x400, 0x8000, 0x10000, 0x7E020000
 _CLOSE_RANGE_UNSHARE = _RENAME_EXCHANGE = 2
 _RENAME_NOREPLACE = 1
 _SOCKET_TYPE = 0xF
+_WHOLE = 2**64 - 1
 
 
 def allow_list(has_gpu: bool) -> bytes:
     """Return the filter that refuses all but the harmless calls and those that `watch_list` holds up."""
     plain = (_FILES, _MEMORY, _PROCESSES, _SIGNALS_AND_TIME, _WAITING, _SOCKETS, SENDS_A_SIGNAL)
-    ioctls = (_TERMINAL_IOCTLS, _NVIDIA_IOCTLS, _NVIDIA_UVM_IOCTLS) if has_gpu else (_TERMINAL_IOCTLS,)
+    ioctls = (_TERMINAL_IOCTLS, _NVIDIA_IOCTLS, *_NVIDIA_UVM_IOCTLS) if has_gpu else (_TERMINAL_IOCTLS,)
     rules = [
         *(CallRule(ALLOW, names) for names in plain),
         *(CallRule(ALLOW, name) for name in ACTS_ON_A_PROCESS if name != "setpriority"),
@@ -95,6 +96,10 @@ def allow_list(has_gpu: bool) -> bytes:
         *_clone_rules(),
         *_socket_rules(),
         CallRule(skip_with(0), f"{_CHANGES_METADATA} {_LEAVES_THE_GROUP}"),
+        # Python's `touch` makes a missing file only if setting its times to the present, by name, has failed.
+        CallRule(skip_with(errno.EPERM), "utimensat", [not_equal(1, 0), equal(2, 0, mask=_WHOLE)]),
+        CallRule(skip_with(0), "utimensat", [not_equal(2, 0)]),
+        CallRule(skip_with(0), "utimensat", [equal(1, 0, mask=_WHOLE), equal(2, 0, mask=_WHOLE)]),
         CallRule(skip_with(errno.EOPNOTSUPP), _UNSUPPORTED),
         CallRule(skip_with(errno.EPERM), "symlink symlinkat mknod mknodat"),
     ]

@@ -146,3 +146,10 @@ def test_calls_outside_the_list_seem_not_to_exist(jail):
         ]:
             print(getattr(libc, name)(*arguments), errno.errorcode[ctypes.get_errno()])"""
     assert output_of(jail, code).splitlines() == ["-1 ENOSYS"] * 7
+
+
+def test_touching_a_file_makes_it_and_changes_no_time_outside(jail, private):
+    before = private.stat().st_mtime_ns
+    errors_of(jail, "import pathlib; pathlib.Path('new').touch()", f"os.utime({str(private)!r})")
+    assert (jail.folder / "new").exists()
+    assert private.stat().st_mtime_ns == before
