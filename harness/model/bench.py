@@ -6,6 +6,8 @@ from typing import Protocol
 
 LOG, DATA = "recording.jsonl", "recording.bin"
 """The files that a bench writes in the working directory. `harness/record/events.py` gives their format."""
+ORDER = "order.json"
+"""The file there that tells the jailed process what to do."""
 
 
 class Bench(Protocol):
@@ -40,7 +42,10 @@ class Bench(Protocol):
 
 
 class DeviceFault(Exception):
-    """Any method of a bench raises this if a kernel has faulted. The text says how."""
+    """Any method of a bench raises this if a kernel has faulted. The text says how.
+
+    So may a callback from native code, which ends the jailed process at once.
+    """
 
     def __init__(self, message: str, status: str = "runtime_error", line: int | None = None) -> None:
         super().__init__(message)

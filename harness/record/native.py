@@ -30,6 +30,11 @@ def cuda_headers() -> tuple[Path, ...]:
     return tuple(map(Path, find_toolchain("landlock").header_dirs))
 
 
+def nvcc_headers() -> tuple[Path, ...]:
+    """Return the folder of nvcc's own headers, if it has one beside it."""
+    return tuple(find_nvcc().program.parents[1].glob("include"))
+
+
 @functools.cache
 def native_library(source: Path, include_dirs: Sequence[Path], libraries: Sequence[Path] = ()) -> bytes:
     """Return the shared library of one of our C++ files, which is built once and then cached on disk."""

@@ -21,7 +21,7 @@ from harness.model.buffers import Buffer, Scalars
 from harness.model.failure import Failure
 from harness.model.recording import Recording, Span
 from harness.record.building import extension_errors
-from harness.record.native import cuda_headers, native_library
+from harness.record.native import cuda_headers, native_library, nvcc_headers
 from harness.record.reader import LogReader, Refused
 from harness.record.visits import Cell, Report
 
@@ -113,7 +113,7 @@ class Recorder:
                 for n, (subject, sets) in enumerate(work)
             ]
             data_bytes = sum(len(sets) * sum(b.nbytes for b in subject.buffers) for subject, sets in work)
-            report = self._visit(cell, "live", scenes, 2 * data_bytes)
+            report = self._visit(artifact, cell, "live", scenes, 2 * data_bytes)
             for number, (subject, sets) in enumerate(work):
                 if report.failure and number >= min(report.last_scene, len(work) - 1):
                     yield _setback(report, artifact)
@@ -132,7 +132,7 @@ class Recorder:
                 files = _store(cell, f"{number}", [{**subject.draw_decoys(), **subject.statics}])
                 scenes += [_scene(subject, spans, files) for spans in distinct[number]]
             report = self._visit(
-                cell, "record", scenes, 8 * sum(b.nbytes for s in subjects for b in s.buffers)
+                artifact, cell, "record", scenes, 8 * sum(b.nbytes for s in subjects for b in s.buffers)
             )
             host_times = [note.host_ms for note in report.notes if note.host_ms is not None]
             if report.failure:
@@ -158,11 +158,18 @@ class Recorder:
         return Cell.of(artifact.source, artifact.host, artifact.arch, self._include_dirs)
 
     def _visit(
-        self, cell: Cell, mode: str, scenes: Sequence[Mapping[str, object]], data_bytes: int
+        self,
+        artifact: Artifact,
+        cell: Cell,
+        mode: str,
+        scenes: Sequence[Mapping[str, object]],
+        data_bytes: int,
     ) -> Report:
         loan, is_hardware = self._device.loan(), self._device.info.traits.is_hardware
         self._heartbeat(300)
-        library = native_library(loan.native_source, (*loan.include_dirs, *cuda_headers()), loan.libraries)
+        # The stand-in runtime must lay its structs out as the candidate's nvcc does.
+        headers = cuda_headers() if is_hardware else (*nvcc_headers(), *cuda_headers())
+        library = native_library(loan.native_source, (*loan.include_dirs, *headers), loan.libraries)
         (cell.folder / _LIBRARY).write_bytes(library)
         seconds = cell.host.limit_s + len(scenes) * _SCENE_S
         order: dict[str, object] = {
@@ -170,6 +177,7 @@ class Recorder:
             "bench": loan.bench,
             "library": str(cell.folder / _LIBRARY),
             "scenes": scenes,
+            "kernels": [kernel.model_dump() for kernel in artifact.kernels.values()],
         }
         order["kernel_s"] = self._launch_timeout_s if is_hardware else cell.host.limit_s
 
@@ -201,7 +209,7 @@ def _store(cell: Cell, prefix: str, sets: Sequence[Values]) -> list[dict[str, st
 
 def _scene(subject: Subject, spans: Mapping[str, Span], files: list[dict[str, str]]) -> dict[str, object]:
     buffers = [
-        buffer.model_dump(include={"name", "dtype", "shape", "direction", "static"})
+        buffer.model_dump(include={"name", "dtype", "shape", "direction", "static", "alignment", "padding"})
         | {"address": spans[buffer.name].address, "nbytes": buffer.nbytes}
         for buffer in subject.buffers
     ]

@@ -18,9 +18,10 @@ from pydantic import BaseModel, Field, ValidationError
 from harness.compile.languages import split_files
 from harness.compile.nvcc import NoNvccBuild, Nvcc
 from harness.model.artifact import HostCode
+from harness.model.bench import ORDER
 from harness.model.device import arch_number
 from harness.model.failure import Failure
-from harness.record.inside.entry import BUILT, GO, ORDER, READY, REPORT, SOURCES
+from harness.record.inside.entry import BUILT, GO, READY, REPORT, SOURCES
 from harness.record.native import find_nvcc
 from harness.sandbox.jail import Ended, Escort, Jail, Limits
 

@@ -13,6 +13,7 @@ from harness.backends.sim.memory import (
     MEMORY_BYTES,
     WINDOW_SLOTS,
     GlobalMemory,
+    LoadedModule,
     Region,
     middle_of,
     padded,
@@ -35,6 +36,7 @@ class TrialContext(Protocol):
     """What running threads need of the trial that they belong to. `launch.Execution` provides it."""
 
     module: PtxModule
+    loaded: LoadedModule
     memory: GlobalMemory
     is_lenient: bool
     printed: bytes
@@ -92,7 +94,7 @@ class Batch(BatchThreads):
         if variable and variable.space in ("local", "param"):
             owned.append(self._add("its local memory", "local", variable.size, self.count))
             return owned[-1].base
-        return self.run.memory.symbols[name]
+        return self.run.loaded.symbols[name]
 
     def reserved_memory(self) -> Region:
         """Allocate the driver's part of shared memory.

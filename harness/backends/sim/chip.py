@@ -31,6 +31,12 @@ def warps_per_block(launch: Launch) -> int:
     return math.ceil(math.prod(launch.block) / 32)
 
 
+def has_legal_shape(launch: Launch) -> bool:
+    """Return whether a launch's grid and block are within the chip's limits."""
+    extents = zip((*launch.grid, *launch.block), (*INFO.max_grid, *INFO.max_block), strict=True)
+    return all(0 < n <= most for n, most in extents) and math.prod(launch.block) <= INFO.max_threads_per_block
+
+
 def blocks_per_sm(kernel: Kernel, launch: Launch) -> int:
     """Return how many of the launch's blocks fit on one multiprocessor at once."""
     warps = warps_per_block(launch)

@@ -4,31 +4,35 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, get_args
 
 import numpy as np
 
 from harness.backends.compare import check_outputs
-from harness.backends.interface import Program, Run, Trial, Workload
+from harness.backends.interface import Loan, Placement, Program, Run, Trial, Workload
 from harness.backends.sim import chip, model
 from harness.backends.sim.decode import DecodedModule
-from harness.backends.sim.faults import Stop, Unsupported
+from harness.backends.sim.faults import Stop, Unsupported, stopping_on_gaps
 from harness.backends.sim.launch import Execution
-from harness.backends.sim.memory import MEMORY_BYTES, GlobalMemory, Region, padded
+from harness.backends.sim.memory import MEMORY_BYTES, GlobalMemory, buffer_address, elements_of
+from harness.backends.sim.replay import RecordedCall, kernels_by_symbol
 from harness.backends.sim.runtime import PRINTED_BYTES
+from harness.backends.sim.steps import shape_of, unknown_kernel
 from harness.common.processes import Heartbeat
-from harness.model.artifact import Artifact
+from harness.model.artifact import Artifact, Kernel
 from harness.model.buffers import Buffer
 from harness.model.plan import Launch, TensorMap
+from harness.model.recording import KernelLaunch, Span
 
 if TYPE_CHECKING:
     from harness.model.dtypes import Array
 
 _CACHED_RUNS = 256
-_WORKSPACE_POISON = 0x7FC0_7E00_7E00_7E00
-"""A workspace has no type, so this is huge or NaN as a float of any width."""
+_STAND_IN = Loan("harness.backends.sim.stand_in.bench", Path(__file__).parent / "stand_in/cuda_runtime.cpp")
 
 
 class SimDevice:
@@ -44,11 +48,10 @@ class SimDevice:
         self.info = chip.INFO
         self.lost = False
         self.heartbeat = heartbeat
-        self._random = np.random.default_rng()
         self._code = lru_cache(maxsize=8)(DecodedModule)
         self._timed_runs: dict[Hashable, Run] = {}
-        self._variables: dict[int, Region] = {}
-        self._variables_of = ""
+        self._memory, self._memory_of = GlobalMemory(), ""
+        """What the last trial left, and the key of its program."""
 
     def run(self, workload: Workload, trials: Sequence[Trial], until: Callable[[Run], bool]) -> list[Run]:
         """Run the trials in order, stopping after the first that fails or satisfies `until`."""
@@ -65,6 +68,23 @@ class SimDevice:
     def blocks_per_sm(self, artifact: Artifact, launch: Launch) -> int:
         return chip.blocks_per_sm(artifact.kernels[launch.kernel], launch)
 
+    def recorded_kernel(self, program: Program, launch: KernelLaunch) -> tuple[Kernel, int]:
+        """Return what the build reported of a kernel. One that it does not know, and no trial runs, uses nothing."""
+        kernel = kernels_by_symbol(program.artifact).get(launch.symbol) or unknown_kernel(launch.symbol)
+        return kernel, chip.blocks_per_sm(kernel, shape_of(launch))
+
+    def layouts(self, buffers: Sequence[Buffer]) -> dict[Placement, dict[str, Span]]:
+        """Return the same spans for every placement, since every access is checked."""
+        spans = {b.name: Span(buffer_address(n, b.alignment), b.span_bytes) for n, b in enumerate(buffers)}
+        return dict.fromkeys(get_args(Placement), spans)
+
+    def loan(self) -> Loan:
+        return _STAND_IN
+
+    def lent(self) -> AbstractContextManager[None]:
+        """Do nothing: the jail has a simulator of its own."""
+        return nullcontext()
+
     def conditions(self) -> dict[str, int | str]:
         """Return nothing, as a simulated time depends on no clock speed or temperature."""
         return {}
@@ -72,9 +92,9 @@ class SimDevice:
     def _cached(self, workload: Workload, trial: Trial) -> Run:
         """Run a timed trial, or reuse an earlier run of it: the model gives the same time again."""
         program = trial.compiled
-        key = (program.artifact.key, repr(program.plan), trial.values.key, workload.buffers, workload.cache)
+        key = (_key_of(program), repr(program.plan), trial.values.key, workload.buffers, workload.cache)
         if key in self._timed_runs:
-            self._variables_of = ""
+            self._memory_of = ""
             return replace(self._timed_runs[key], busy_s=0.0)
         run = self._timed_runs[key] = self._run(workload, trial)
         if len(self._timed_runs) > _CACHED_RUNS:
@@ -82,82 +102,74 @@ class SimDevice:
         return run
 
     def _run(self, workload: Workload, trial: Trial) -> Run:
-        started, artifact = time.perf_counter(), trial.compiled.artifact
-        if not trial.keep_globals or self._variables_of != artifact.key:
-            self._variables, self._variables_of = {}, artifact.key
-        execution, failure = None, None
-        poison: dict[str, Array] = {}
+        started, program = time.perf_counter(), trial.compiled
+        is_second = trial.keep_globals and self._memory_of == _key_of(program)
+        if not is_second:
+            self._memory, self._memory_of = GlobalMemory(), _key_of(program)
+        execution = Execution(self._memory, self.heartbeat, trial.timed, self._is_lenient)
+        written: dict[str, Array] = {}
+        failure, poison = None, {}
         try:
-            with np.errstate(all="ignore"):
-                _refuse_hopper(trial.compiled)
-                code = self._code(artifact.ptx)
-                execution = Execution(
-                    code,
-                    GlobalMemory(code.module, self._variables),
-                    self.heartbeat,
-                    trial.timed,
-                    self._is_lenient,
-                )
-                poison = self._fill(execution, workload, trial)
-                for step in trial.compiled.plan.steps:
-                    if isinstance(step, Launch):
-                        execution.launch(artifact.kernels[step.kernel], step)
-                    else:
-                        execution.zero(step.name)
+            with stopping_on_gaps():
+                written = _fill(execution, workload, trial)
+                call = RecordedCall(program, is_second, execution, self._code) if program.recordings else None
+                written |= call.prepare(workload.buffers) if call else {}
+                poison = {b.name: written[b.name].copy() for b in workload.buffers if not b.is_read}
+                if call:
+                    call.run()
+                else:
+                    self._run_plan(execution, program)
         except Stop as stop:
             failure = stop.failure
-        except Exception as error:  # A gap in the simulator must never count against the kernel.
-            failure = Unsupported(f"this kernel ({type(error).__name__}: {str(error)[:200]})").failure
-        printed = ""
-        if execution:
-            execution.close()
-            printed = execution.printed[:PRINTED_BYTES].decode(errors="ignore")
+        execution.close()
+        printed = execution.printed[:PRINTED_BYTES].decode(errors="ignore")
         run = Run(time.perf_counter() - started, failure, printed=printed)
-        if failure or not execution:
+        if failure:
             return run
-        outputs = {
-            b.name: _elements(b, execution.named[b.name].data) for b in workload.buffers if b.is_written
-        }
-        failure = check_outputs(workload, trial.values, outputs, poison)
-        run = replace(run, failure=failure, outputs=outputs if trial.keep_outputs else {})
+        failure = check_outputs(workload, trial.values, written, poison)
+        outputs = {name: array.copy() for name, array in written.items() if trial.keep_outputs}
+        run = replace(run, failure=failure, outputs=outputs)
         if trial.timed and not failure:
             duration, counters = model.estimate(execution.tallies)
-            run = replace(run, duration_ns=duration, counters=counters)
+            launch_ns = model.launch_times(execution.tallies)
+            run = replace(run, duration_ns=duration, counters=counters, launch_ns=launch_ns)
         return run
 
-    def _fill(self, execution: Execution, workload: Workload, trial: Trial) -> dict[str, Array]:
-        """Make the buffers and workspaces, and return the poison that each write-only output starts with."""
-        workspaces, poison = trial.compiled.plan.workspaces, {}
-        total = sum(buffer.span_bytes + buffer.padding for buffer in workload.buffers) + sum(
-            workspaces.values()
-        )
-        if total > MEMORY_BYTES:
-            raise Unsupported(
-                f"a case with {total / 2**20:.0f} MiB of buffers (its limit is {MEMORY_BYTES >> 20} MiB)"
-            )
-        for buffer in workload.buffers:
-            data = self._poison(buffer.span_bytes + buffer.padding, buffer.element.poison_word)
-            region = execution.memory.add(f"`{buffer.name}`", buffer.span_bytes, data, buffer.alignment)
-            region.buffer, region.padding, region.is_writable = buffer, buffer.padding, buffer.is_written
-            execution.named[buffer.name] = region
-            if not buffer.is_read:
-                poison[buffer.name] = _elements(buffer, data).copy()
-                continue
-            data[: buffer.nbytes] = trial.values.inputs[buffer.name].reshape(-1).view(np.uint8)
-            if workload.cache == "warm":
-                region.cached = np.ones(data.size // 32 + 1, bool)
-        for name, size in workspaces.items():
-            data = self._poison(size, _WORKSPACE_POISON)
-            execution.named[name] = execution.memory.add(f"the workspace `{name}`", size, data)
-        for region in self._variables.values():
-            region.cached = None
-        return poison
+    def _run_plan(self, execution: Execution, program: Program) -> None:
+        _refuse_hopper(program)
+        code = self._code(program.artifact.ptx)
+        for step in program.plan.steps:
+            if isinstance(step, Launch):
+                execution.launch(code, program.artifact.kernels[step.kernel], step)
+            else:
+                execution.zero(step.name)
 
-    def _poison(self, size: int, bits: int) -> Array:
-        """Return random bytes in which each 64-bit word has `bits` set."""
-        words: Array = self._random.bit_generator.random_raw(padded(size) // 8)
-        words |= np.uint64(bits)
-        return words.view(np.uint8)
+
+def _key_of(program: Program) -> str:
+    """Return what tells a program's code and memory from another's."""
+    return program.timed.key if program.recordings else program.artifact.key
+
+
+def _fill(execution: Execution, workload: Workload, trial: Trial) -> dict[str, Array]:
+    """Make the buffers and workspaces, and return a view of each output's elements."""
+    workspaces, memory = trial.compiled.plan.workspaces, execution.memory
+    total = sum(buffer.span_bytes + buffer.padding for buffer in workload.buffers) + sum(workspaces.values())
+    if total > MEMORY_BYTES:
+        raise Unsupported(
+            f"a case with {total / 2**20:.0f} MiB of buffers (its limit is {MEMORY_BYTES >> 20} MiB)"
+        )
+    memory.buffers = {}
+    for buffer in workload.buffers:
+        region = execution.named[buffer.name] = memory.add_buffer(buffer)
+        if buffer.is_read:
+            region.data[: buffer.nbytes] = trial.values.inputs[buffer.name].reshape(-1).view(np.uint8)
+            if workload.cache == "warm":
+                region.cached = np.ones(region.data.size // 32 + 1, bool)
+    for name, size in workspaces.items():
+        execution.named[name] = memory.add(f"the workspace `{name}`", size, memory.poison(size))
+    for region in (*memory.variables.values(), *memory.allocations.values()):
+        region.cached = None
+    return {b.name: elements_of(b, execution.named[b.name].data) for b in workload.buffers if b.is_written}
 
 
 def _refuse_hopper(program: Program) -> None:
@@ -169,7 +181,3 @@ def _refuse_hopper(program: Program) -> None:
             raise Unsupported("a cluster launch", launch.line)
         if any(isinstance(argument, TensorMap) for argument in launch.args):
             raise Unsupported("a launch with a tensor map", launch.line)
-
-
-def _elements(buffer: Buffer, data: Array) -> Array:
-    return data[: buffer.nbytes].view(buffer.element.numpy).reshape(buffer.shape)

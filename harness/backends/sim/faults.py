@@ -1,5 +1,8 @@
 """The three ways in which a simulated run ends early."""
 
+import contextlib
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -31,3 +34,15 @@ class ThreadFault(Exception):
         self.lanes = np.atleast_1d(lanes)
         """The lanes at fault. The text describes the first of them."""
         self.text = text
+
+
+@contextlib.contextmanager
+def stopping_on_gaps() -> Iterator[None]:
+    """Turn any other exception into `Unsupported`: a gap in the simulator must never count against a kernel."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except Stop:
+        raise
+    except Exception as error:
+        raise Unsupported(f"this kernel ({type(error).__name__}: {str(error)[:200]})") from error

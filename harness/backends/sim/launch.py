@@ -12,10 +12,10 @@ from harness.backends.sim import chip, model
 from harness.backends.sim.batch import Batch
 from harness.backends.sim.decode import DecodedModule
 from harness.backends.sim.faults import Stop, Unsupported
-from harness.backends.sim.memory import GlobalMemory, Region, padded
+from harness.backends.sim.memory import GlobalMemory, LoadedModule, Region, padded
 from harness.backends.sim.meter import Meter
 from harness.backends.sim.model import Tally
-from harness.backends.sim.ptx import Function
+from harness.backends.sim.ptx import Function, PtxModule
 from harness.backends.sim.scheduler import Scheduler
 from harness.common.processes import Heartbeat
 from harness.model.artifact import Kernel
@@ -37,11 +37,12 @@ _RESIDENT_BYTES = 512 << 20
 class Execution:
     """One trial in progress: its memory, what it has printed, and the work that it has used."""
 
-    def __init__(
-        self, code: DecodedModule, memory: GlobalMemory, heartbeat: Heartbeat, timed: bool, is_lenient: bool
-    ) -> None:
-        self.code, self.module, self.memory = code, code.module, memory
-        self.is_lenient = is_lenient
+    module: PtxModule
+    loaded: LoadedModule
+    """The module of the kernel that is running, and its addresses."""
+
+    def __init__(self, memory: GlobalMemory, heartbeat: Heartbeat, timed: bool, is_lenient: bool) -> None:
+        self.memory, self.is_lenient = memory, is_lenient
         self.named: dict[str, Region] = {}
         self.printed = b""
         self.tallies: list[Tally] = []
@@ -75,8 +76,16 @@ class Execution:
         self.tallies.append(Tally(written_sectors=region.size // 32))
         self.spend(region.size // 8)
 
-    def launch(self, kernel: Kernel, launch: Launch) -> None:
+    def launch(self, code: DecodedModule, kernel: Kernel, launch: Launch, module_number: int = 0) -> None:
         """Run every block of a launch, in batches. Raises `Stop` if it cannot finish."""
+        self.module, self.loaded = code.module, self.memory.load(code.module, module_number)
+        buffers = dict(self.memory.buffers)
+        try:
+            self._launch(code, kernel, launch)
+        finally:
+            self.memory.buffers = buffers  # Without the launch's parameters.
+
+    def _launch(self, code: DecodedModule, kernel: Kernel, launch: Launch) -> None:
         if not (function := self.module.functions.get(kernel.symbol)):
             raise Unsupported(f"the kernel `{launch.kernel}`, which has no PTX")
         blocks, per_sm = math.prod(launch.grid), chip.blocks_per_sm(kernel, launch)
@@ -84,7 +93,7 @@ class Execution:
         parameters = self._parameters(function, launch)
         tally = Tally(blocks, chip.warps_per_block(launch), per_sm)
         self.tallies.append(tally)
-        size, block_bytes = self._batch_size(function, kernel, launch)
+        size, block_bytes = _batch_size(code, function, kernel, launch)
         room = per_sm * chip.INFO.sm_count
         size, started, work_before = min(size, room), 0, self._work
         # Usually one batch runs at a time. If it waits for other blocks, more start while the chip has room.
@@ -97,7 +106,7 @@ class Execution:
                 batch = Batch(self, launch, started, count)
                 if self._timed:
                     batch.meter = Meter(batch, tally, _l1_sectors(kernel, launch, per_sm))
-                running.append(Scheduler(batch, self.code, function, parameters))
+                running.append(Scheduler(batch, code, function, parameters))
                 started += count
                 self.spend(200_000 + 10 * batch.count)
             states = [self._turn(each) for each in running]
@@ -119,15 +128,6 @@ class Execution:
         elif state == "stuck" and not scheduler.is_polling:
             raise scheduler.deadlock()
         return state
-
-    def _batch_size(self, function: Function, kernel: Kernel, launch: Launch) -> tuple[int, int]:
-        """Return how many blocks to run together, and roughly the bytes that each needs."""
-        threads, shared = math.prod(launch.block), kernel.static_shared_bytes + launch.shared_bytes
-        live = max(len(block.live_in) for block in self.code.blocks(function))
-        local = sum(variable.size for variable in function.variables.values() if variable.space == "local")
-        private = threads * (8 * max(live, kernel.registers) + max(local, kernel.stack_bytes) + 64)
-        size = min(_LANES // threads, _BATCH_SHARED_BYTES // max(shared, 1), _BATCH_THREAD_BYTES // private)
-        return max(size, 1), private + 8 * shared
 
     def _parameters(self, function: Function, launch: Launch) -> dict[str, Array]:
         """Put the launch's arguments in memory, and return each parameter's address."""
@@ -151,6 +151,16 @@ class Execution:
             region.is_writable = False
             symbols[parameter.name] = np.array([region.base], np.uint64)
         return symbols
+
+
+def _batch_size(code: DecodedModule, function: Function, kernel: Kernel, launch: Launch) -> tuple[int, int]:
+    """Return how many blocks to run together, and roughly the bytes that each needs."""
+    threads, shared = math.prod(launch.block), kernel.static_shared_bytes + launch.shared_bytes
+    live = max(len(block.live_in) for block in code.blocks(function))
+    local = sum(variable.size for variable in function.variables.values() if variable.space == "local")
+    private = threads * (8 * max(live, kernel.registers) + max(local, kernel.stack_bytes) + 64)
+    size = min(_LANES // threads, _BATCH_SHARED_BYTES // max(shared, 1), _BATCH_THREAD_BYTES // private)
+    return max(size, 1), private + 8 * shared
 
 
 def _check_launch(function: Function, launch: Launch, per_sm: int, status: FailureStatus) -> None:

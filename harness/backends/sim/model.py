@@ -27,6 +27,7 @@ SHARED_FLOAT_ATOMIC_CYCLES = 8
 
 _DRAM_BYTES_PER_NS = 3000.0
 _L2_BYTES_PER_NS = 5500.0
+_HOST_BYTES_PER_NS = 50.0
 _L2_BYTES_PER_SM_CYCLE = 64.0
 _FIRST_MISS_NS = 600.0
 """Added once to a step that reads DRAM, as address translation and instruction fetch start cold too."""
@@ -62,6 +63,8 @@ class Tally:
     l2_sectors: int = 0
     dram_sectors: int = 0
     written_sectors: int = 0
+    host_bytes: int = 0
+    """What a copy moved to or from the host."""
     longest_thread: int = 0
     longest_block_cycles: float = 0.0
     block_cycles: float = 0.0
@@ -86,19 +89,29 @@ def _terms(tally: Tally) -> dict[str, float]:
         "memory bandwidth": dram_bytes / _DRAM_BYTES_PER_NS,
         "atomics": max(hottest * _SAME_ADDRESS_NS, tally.atomic_passes / _ATOMIC_PASSES_PER_NS),
         "block scheduling": tally.blocks * _BLOCK_START_NS,
+        "copies to and from the host": tally.host_bytes / _HOST_BYTES_PER_NS,
     }
+
+
+def _work_ns(tally: Tally) -> tuple[float, str]:
+    """Return a step's time beyond the launch overhead, and the resource that limits it."""
+    terms = _terms(tally)
+    largest, second = sorted(terms.values(), reverse=True)[:2]
+    # Two limits of a similar size never overlap perfectly.
+    time = math.cbrt(largest**3 + second**3) + _FIRST_MISS_NS * (tally.dram_sectors > 0)
+    return time, max(terms, key=terms.__getitem__)
+
+
+def launch_times(tallies: Sequence[Tally]) -> tuple[float, ...]:
+    """Return the modelled nanoseconds of each step that is a kernel launch."""
+    return tuple(LAUNCH_NS + _work_ns(tally)[0] for tally in tallies if tally.blocks)
 
 
 def estimate(tallies: Sequence[Tally]) -> tuple[float, Counters]:
     """Return the modelled duration of a plan in nanoseconds, and its counters."""
-    duration = LAUNCH_NS * len(tallies) + GAP_NS * max(len(tallies) - 1, 0)
+    duration = LAUNCH_NS * max(len(tallies), 1) + GAP_NS * max(len(tallies) - 1, 0)
     blame = {"launch overhead": duration}
-    for tally in tallies:
-        terms = _terms(tally)
-        largest, second = sorted(terms.values(), reverse=True)[:2]
-        # Two limits of a similar size never overlap perfectly.
-        time = math.cbrt(largest**3 + second**3) + _FIRST_MISS_NS * (tally.dram_sectors > 0)
-        name = max(terms, key=terms.__getitem__)
+    for time, name in map(_work_ns, tallies):
         duration, blame[name] = duration + time, blame.get(name, 0.0) + time
 
     def total(name: str) -> int:

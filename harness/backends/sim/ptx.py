@@ -72,6 +72,7 @@ class Variable(NamedTuple):
     size: int
     """In bytes. Zero for dynamic shared memory."""
     initial: str
+    alignment: int = 1
 
 
 @dataclass(eq=False)
@@ -118,6 +119,8 @@ _VARIABLE = re.compile(
 )
 _INSTRUCTION = re.compile(r"(?:@\s*(!?\s*[\w$%]+)\s+)?([\w.:]+)\s*(.*)", re.S)
 _OPERAND = re.compile(r"(?:\{[^}]*\}|\([^)]*\)|\[[^\]]*\]|[^,])+")
+_OWN_FILE = re.compile(rf"(?:^|/){re.escape(SOURCE_NAME)}$|/kernel-mcp-\w+/source/")
+"""The candidate's file, or one of several in a jail's folder. Each numbers its lines as the whole does."""
 
 
 class _Scope:
@@ -169,7 +172,7 @@ class _Lines:
 
     def __init__(self, text: str) -> None:
         files = re.findall(r'\.file\s+(\d+)\s+"([^"]*)"', text)
-        self._own = {number for number, path in files if path.rpartition("/")[2] == SOURCE_NAME}
+        self._own = {number for number, path in files if _OWN_FILE.search(path)}
         self._cub = {number for number, path in files if "/cub/" in path}
         self._seen: dict[tuple[str, ...], tuple[int | None, bool]] = {}
         self.current: tuple[int | None, bool] = (None, False)
@@ -240,7 +243,9 @@ def _variable(text: str) -> Variable | None:
         return None
     space, lanes, type_name, bits, name, extents, initial = match.groups()
     count = math.prod(int(extent or 0) for extent in re.findall(r"\[(\d*)\]", extents))
-    return Variable(name, space, type_name, count * int(lanes or 1) * int(bits) // 8, initial or "")
+    unit = int(lanes or 1) * int(bits) // 8
+    aligned = re.search(r"\.align\s+(\d+)", match.string[: match.start(3)])  # A later one is a pointee's.
+    return Variable(name, space, type_name, count * unit, initial or "", int(aligned[1]) if aligned else unit)
 
 
 def _instruction(function: Function, text: str, scope: _Scope, place: tuple[int | None, bool]) -> Instruction:

@@ -176,7 +176,7 @@ class Scheduler:
         group.save(block.live_at_end)
         for address in np.unique(addresses):
             lanes = group.lanes[group.spread(addresses == address)]
-            if not (function := batch.run.memory.functions.get(int(address))):
+            if not (function := batch.run.loaded.functions.get(int(address))):
                 raise ThreadFault(lanes[0], f"calls address {int(address):#x}, which is not a function.")
             if len(caller.path) > 2 * _MOST_NESTED_CALLS:
                 raise Unsupported(f"calls nested more than {_MOST_NESTED_CALLS} deep", batch.line)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-ORDER, REPORT = "order.json", "report.jsonl"
+REPORT = "report.jsonl"
 READY, GO = "ready", "go"
 """The process makes the first file when it needs the device, and waits for the second."""
 BUILT = "built"
@@ -17,7 +17,7 @@ class Scene:
     """One case, with its buffers at given addresses."""
 
     buffers: list[dict[str, Any]]
-    """Each one's `name`, `dtype`, `shape`, `direction`, `static`, `address` and `nbytes`."""
+    """Each one's `name`, `dtype`, `shape`, `direction`, `static`, `alignment`, `padding`, `address` and `nbytes`."""
     scalars: dict[str, int | float]
     inputs: list[dict[str, str]]
     """For each set of values, the files of the buffers that are read."""

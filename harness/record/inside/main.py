@@ -10,11 +10,11 @@ import time
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
-from harness.model.bench import Bench, DeviceFault
+from harness.model.bench import ORDER, Bench, DeviceFault
 from harness.record.inside.cuda_entry import CudaEntry
-from harness.record.inside.entry import GO, ORDER, READY, REPORT, Entry, Rejected, Scene
+from harness.record.inside.entry import GO, READY, REPORT, Entry, Rejected, Scene
 from harness.record.inside.python_entry import PythonEntry, build_extensions, import_libraries
 from harness.record.inside.tracebacks import explain
 
@@ -125,12 +125,26 @@ def _fill(bench: Bench, scene: Scene, files: dict[str, str], directions: tuple[s
 
 def main() -> None:
     visit = _Visit(json.loads(Path(ORDER).read_bytes()))
+
+    def end_on_a_fault(lost: "sys.UnraisableHookArgs") -> None:
+        """An exception cannot pass from a callback through the host code's own frames."""
+        if isinstance(lost.exc_value, DeviceFault):
+            _end(visit, lost.exc_value)
+        sys.__unraisablehook__(lost)
+
+    sys.unraisablehook = end_on_a_fault
     try:
         visit.run()
-    except (DeviceFault, Rejected) as error:
-        kind = "fault" if isinstance(error, DeviceFault) else "error"
-        visit.note(problem=kind, status=error.status, message=str(error), line=error.line)
     except BaseException as error:
+        _end(visit, error)
+    _end(visit, None)
+
+
+def _end(visit: _Visit, error: BaseException | None) -> NoReturn:
+    if isinstance(error, DeviceFault | Rejected):
+        kind = "fault" if isinstance(error, DeviceFault) and error.status != "unsupported" else "error"
+        visit.note(problem=kind, status=error.status, message=str(error), line=error.line)
+    elif error:
         traceback.print_exception(error)
         kind, message, line = explain(error, visit.order["files"])
         visit.note(problem=kind, status="runtime_error", message=message, line=line)
