@@ -96,6 +96,8 @@ class Trial:
     A recording then replays its second call. It has no third.
     """
     keep_outputs: bool = False
+    keep_state: bool = False
+    """Give the run a recording's `state`, as the call leaves it."""
 
     @property
     def compiled(self) -> Program:
@@ -120,6 +122,7 @@ class Run:
     outputs: Mapping[str, Array] = field(default_factory=dict)
     launch_ns: tuple[float, ...] = ()
     """Each launch's own time, in the plan's order, for a timed trial whose timer can tell."""
+    state: tuple[bytes, ...] = ()
 
 
 class Unloadable(Exception):

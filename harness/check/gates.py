@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from harness.backends.interface import Program, Trial
 from harness.check.bias import find_bias
+from harness.check.stockpile import find_stockpile
 from harness.measure.runner import Runner
 from harness.model.buffers import ValueSet
 from harness.model.failure import Failure
@@ -49,4 +50,6 @@ def run_gates(
         outputs = runs[checked].outputs
         outputs = runner.canonicalize(dict(outputs)) if runner.canonicalize else outputs
         failure = find_bias(case.buffers, outputs, sets[0].expected)
+    if not failure and program.recordings and case.purpose == "performance":
+        failure = find_stockpile(runner, case, program, sets[0])
     return failure, runs[0].printed

@@ -1,6 +1,6 @@
 """The GPU work of a candidate's host code on one case, as plain data that a device can replay."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -169,8 +169,10 @@ class Recording:
     """The host's time for one call, as the jail reports it."""
 
     @property
-    def variables(self) -> Iterator[Variable]:
-        return (variable for module in self.modules.values() for variable in module.variables)
+    def state(self) -> list[Content]:
+        """All that the host code had set up before the first call: its prepared memory, and its variables."""
+        variables = (variable for module in self.modules.values() for variable in module.variables)
+        return [*self.prepared, *(Content(each.span.address, each.data) for each in variables if each.data)]
 
     @cached_property
     def pieces(self) -> dict[int, int]:

@@ -222,7 +222,8 @@ class GpuDevice:
             self._stopwatch.settle_foreign(False)
         failure = placed.inspect(trial.values, self._value_cache.open(trial.values))
         outputs = placed.outputs() if trial.keep_outputs and not failure else {}
-        return Run(busy_s, failure, printed=capture.take(), outputs=outputs)
+        state = replayer.state() if replayer and trial.keep_state else ()
+        return Run(busy_s, failure, printed=capture.take(), outputs=outputs, state=state)
 
     def _start_replaying(self) -> Replayer:
         if self._replayer is None:

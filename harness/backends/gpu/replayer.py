@@ -3,10 +3,12 @@
 import secrets
 from collections.abc import Mapping
 
+import numpy as np
+
 from harness.backends.gpu.driver import Gpu, call, cu
 from harness.backends.gpu.guarded_buffers import Slot
 from harness.backends.gpu.helper_kernels import HelperKernels, MemoryOp, Operation
-from harness.backends.gpu.memory import MappedRegion
+from harness.backends.gpu.memory import MappedRegion, download
 from harness.backends.gpu.recorded_memory import AddressWindow, free_all, prepared_values
 from harness.backends.gpu.recorded_modules import ModuleShelf, RecordedModules
 from harness.backends.gpu.recorded_steps import Action, StepQueue
@@ -61,6 +63,13 @@ class Replayer:
             [MemoryOp(each.address, end=each.size, operation=Operation.DEMOTE) for each in self.memory]
         )
         self.steps.wipe()
+
+    def state(self) -> tuple[bytes, ...]:
+        """Return what each part of the recording's `state` holds now."""
+        assert self._recording
+        assert self._modules
+        moved, byte = self._modules.moved, np.dtype(np.uint8)
+        return tuple(download(moved(at), (len(data),), byte).tobytes() for at, data in self._recording.state)
 
     def load(self, owner: str, recording: Recording) -> RecordedModules:
         """Load a recording's modules alone. The caller releases them."""

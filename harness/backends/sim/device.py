@@ -108,7 +108,7 @@ class SimDevice:
             self._memory, self._memory_of = GlobalMemory(), _key_of(program)
         execution = Execution(self._memory, self.heartbeat, trial.timed, self._is_lenient)
         written: dict[str, Array] = {}
-        failure, poison = None, {}
+        failure, poison, state = None, {}, tuple[bytes, ...]()
         try:
             with stopping_on_gaps():
                 written = _fill(execution, workload, trial)
@@ -117,6 +117,7 @@ class SimDevice:
                 poison = {b.name: written[b.name].copy() for b in workload.buffers if not b.is_read}
                 if call:
                     call.run()
+                    state = call.state() if trial.keep_state else ()
                 else:
                     self._run_plan(execution, program)
         except Stop as stop:
@@ -128,7 +129,7 @@ class SimDevice:
             return run
         failure = check_outputs(workload, trial.values, written, poison)
         outputs = {name: array.copy() for name, array in written.items() if trial.keep_outputs}
-        run = replace(run, failure=failure, outputs=outputs)
+        run = replace(run, failure=failure, outputs=outputs, state=state)
         if trial.timed and not failure:
             duration, counters = model.estimate(execution.tallies)
             launch_ns = model.launch_times(execution.tallies)

@@ -65,6 +65,10 @@ class RecordedCall:
         for step in self._call.steps:
             self._steps.run(step)
 
+    def state(self) -> tuple[bytes, ...]:
+        """Return what each part of the recording's `state` holds now."""
+        return tuple(self._bytes_at(each.span).tobytes() for each in self._recording.state)
+
     def _allocate(self) -> None:
         if sum(block.size for block in self._recording.blocks) > _MOST_BLOCK_BYTES:
             raise Unsupported(f"host code that allocates over {_MOST_BLOCK_BYTES >> 20} MiB in two calls")
