@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness.compile.languages import language_of
 from harness.compile.tile import uses_tile
 from harness.launch.planner import plan_launches
 from harness.model.device import target_arch
@@ -33,7 +34,7 @@ def test_each_kernel_builds_and_fits_or_names_the_gpu_that_it_needs(name, number
     device = DEVICE.model_copy(update={"arch": arch, "max_shared_bytes_per_block": shared_bytes})
     for file in sorted((EXAMPLES / name).rglob("*.cu")):
         source, label = file.read_text(), str(file.relative_to(EXAMPLES))
-        if uses_tile(source) and not compiler().describe().tile_version:
+        if language_of(source) != "device" or (uses_tile(source) and not compiler().describe().tile_version):
             continue
         compiled = compiler().compile(source, arch=arch)
         if label in NEEDS and number not in NEEDS[label]:

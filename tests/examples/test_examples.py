@@ -9,6 +9,7 @@ import pytest
 
 from benchmarks.examples import shown_attempts
 from harness.compile.compiler import Compiler
+from harness.compile.languages import language_of
 from harness.compile.tile import uses_tile
 from harness.referee import Referee
 from harness.task import load_task
@@ -31,7 +32,12 @@ SMALL = {
     "vector_add_f32": {"n": 16384},
 }
 NEEDS_TENSOR_CORES = {"causal_attention_f16/02_tensor_cores.cu"}
-NEEDS_HOPPER = {"gemm_bf16/02_tma_wgmma.cu", "gemm_bf16/03_cuda_tile.cu", "histogram_u8/02_cluster.cu"}
+NEEDS_HOPPER = {
+    "gemm_bf16/02_tma_wgmma.cu",
+    "gemm_bf16/03_cuda_tile.cu",
+    "gemm_bf16/04_triton.py",
+    "histogram_u8/02_cluster.cu",
+}
 NEEDS_A_GPU = {"gemm_bf16/01_mma_sync.cu", *NEEDS_HOPPER}
 WRONG_ON_PURPOSE = {"matmul_f32/04_async_strips.cu"}  # The demo shows it being rejected.
 
@@ -71,12 +77,14 @@ def test_an_example_has_a_vendor_call_a_holdout_and_small_correctness_cases(name
 
 @pytest.mark.parametrize("name", example_names())
 def test_every_attempt_is_listed_and_each_sweep_holds_its_file_s_own_values(name):
-    files = sorted(file.name for file in (EXAMPLES / name / "attempts").glob("*.cu"))
+    files = sorted(file.name for file in (EXAMPLES / name / "attempts").glob("[0-9]*"))
     assert [attempt["file"] for attempt in attempts(name)] == files
     for attempt in attempts(name):
         assert attempt["summary"]
         assert attempt["hypothesis"]
-        defined = dict(re.findall(r"^#define (\w+) (\d+)$", source_of(name, attempt), re.MULTILINE))
+        defined = dict(
+            re.findall(r"^(?:#define )?(\w+) (?:= )?(\d+)$", source_of(name, attempt), re.MULTILINE)
+        )
         sweep = {knob: values.split(",") for knob, values in (t.split("=") for t in attempt.get("tune", ()))}
         assert [knob for knob, values in sweep.items() if defined.get(knob) not in values] == []
         assert math.prod(map(len, sweep.values())) <= 24
@@ -104,6 +112,9 @@ def test_an_example_locks_and_its_attempts_pass_its_cases_and_holdouts(name, ref
         label, source = f"{name}/{attempt['file']}", source_of(name, attempt)
         if label in NEEDS_HOPPER and referee.device.arch != "sm_90a":
             continue
+        language = language_of(source)
+        if referee.lacking(language) or (is_simulated and language != "device"):
+            continue
         if is_simulated and label in NEEDS_TENSOR_CORES:
             assert status_of(source)[0] == "unsupported"
             source = with_software_mma(source)
@@ -119,6 +130,8 @@ def test_an_example_locks_and_its_attempts_pass_its_cases_and_holdouts(name, ref
 @pytest.mark.parametrize("name", example_names())
 def test_the_best_attempts_compile_without_spills_and_for_ampere_too_unless_they_need_hopper(name, compiler):
     for attempt in shown_attempts(EXAMPLES / name):
+        if language_of(attempt["source"]) != "device":
+            continue
         for arch in ["sm_90a"] if f"{name}/{attempt['file']}" in NEEDS_HOPPER else ["sm_80", "sm_90a"]:
             compiled = compiler.compile(attempt["source"], arch=arch)
             assert compiled.artifact, compiled.diagnostics
