@@ -5,24 +5,31 @@ from harness.cexpr.c_types import C_TYPES
 from harness.cexpr.expr import Expression, Node, parse_expression
 from harness.compile import precompiled
 from harness.compile.compiler import Compiler
-from harness.compile.languages import entry_name, language_of, source_name, split_files
+from harness.compile.languages import UNIT_SUFFIXES, entry_name, language_of, source_name, split_files
 from harness.compile.source import MAX_SOURCE_BYTES, clean_source
 from harness.launch.arguments import NULL_NAMES
 from harness.launch.constants import split_list
 from harness.launch.directives import DIRECTIVE_HELP
 from harness.launch.lexer import blanked, scan
+from harness.launch.options import read_options
 from harness.launch.ptx_entries import read_entries
 from harness.launch.rule import LaunchStep, Rule, ZeroStep, read_rule
 from harness.launch.tensor_maps import TensorMapRule
-from harness.record.building import linked_libraries
-from harness.record.entry_header import declaration
+from harness.record.building import ENTRY_UNIT, linked_libraries
+from harness.record.entry_header import HEADER as ENTRY_HEADER
+from harness.record.entry_header import declaration, entry_header
+from harness.record.inside.python_entry import BUILDS_EXTENSIONS
 from harness.tune.variants import read_variants
 
 __all__ = [
+    "BUILDS_EXTENSIONS",
     "C_TYPES",
     "DIRECTIVE_HELP",
+    "ENTRY_HEADER",
+    "ENTRY_UNIT",
     "MAX_SOURCE_BYTES",
     "NULL_NAMES",
+    "UNIT_SUFFIXES",
     "Compiler",
     "Expression",
     "LaunchStep",
@@ -34,12 +41,14 @@ __all__ = [
     "c_numbers",
     "clean_source",
     "declaration",
+    "entry_header",
     "entry_name",
     "language_of",
     "linked_libraries",
     "parse_expression",
     "precompiled",
     "read_entries",
+    "read_options",
     "read_rule",
     "read_variants",
     "scan",

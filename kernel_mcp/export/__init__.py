@@ -1,1 +1,1 @@
-"""A winner and its launch rule as code that needs no kernel-mcp: a Python module, and a C++ launcher."""
+"""A winner behind a checked call, as code that needs no kernel-mcp: a Python module, and a C++ launcher."""

@@ -4,8 +4,9 @@ import base64
 import json
 import textwrap
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
@@ -46,12 +47,42 @@ def export_files(
     `sizes` are conditions to require beside the task's own. With `any_size`, a call outside the task's domain
     only warns.
     """
-    judged, signature = artifacts[0], parse_signature(task.signature)
+    judged = artifacts[0]
     rule = read_rule(judged.source)
     steps = read_steps(task, rule, judged)
     for other in artifacts[1:]:
         if read_steps(task, rule, other) != steps:
             raise HarnessError(f"The kernels take other parameters on {other.arch}. Leave that --arch out.")
+    data: dict[str, Any] = template_data(name, task, provenance, sizes, any_size=any_size) | {
+        "workspaces": rule.workspaces,
+        "steps": steps,
+        "cubins": {each.arch: [each.cubin, *([each.tile.cubin] if each.tile else [])] for each in artifacts},
+        "options": [
+            option
+            for option in judged.options
+            if option.startswith(("--std", "--enable")) or option in rule.options
+        ],
+        "runtime": Path(__file__)
+        .with_name("runtime.py")
+        .read_text(encoding="utf-8")
+        .split('"""\n', 1)[1]
+        .strip(),
+    }
+    if judged.has_globals and not judged.tile:
+        data["remarks"].append("The kernel has global variables, so do not run it on two streams at once.")
+    templates = {
+        f"{name}_kernel.py": "module.py",
+        f"{name}_launcher.h": "launcher.h",
+        f"{name}_launcher.cu": "launcher.cu",
+    }
+    return render(templates, data) | {f"{name}_kernel.cu": judged.source.encode()} | header_files(task)
+
+
+def template_data(
+    name: str, task: Task, provenance: Sequence[str], sizes: Sequence[str], *, any_size: bool
+) -> dict[str, Any]:
+    """Return what the templates need to describe and check a call, whatever the winner's language."""
+    signature = parse_signature(task.signature)
     types = {name: each.dtype for name, each in signature.scalars.items()}
     huge = {name for case in task.cases for name, value in case.scalars.items() if value >= 1 << 63}
     buffers = {buffer.name: buffer for buffer in task.cases[0].buffers}
@@ -63,9 +94,7 @@ def export_files(
         *provenance,
         *(f"{b.name} needs {b.padding} readable bytes after its end." for b in buffers.values() if b.padding),
     ]
-    if judged.has_globals and not judged.tile:
-        remarks.append("The kernel has global variables, so do not run it on two streams at once.")
-    data = {
+    return {
         "name": name,
         "remarks": [line for remark in remarks for line in textwrap.wrap(remark, 108)],
         "parameters": signature.parameters,
@@ -78,40 +107,32 @@ def export_files(
             for scalar in types
         },
         "scope": scope,
-        "workspaces": rule.workspaces,
-        "steps": steps,
-        "cubins": {each.arch: [each.cubin, *([each.tile.cubin] if each.tile else [])] for each in artifacts},
-        "options": [
-            option
-            for option in judged.options
-            if option.startswith(("--std", "--enable")) or option in rule.options
-        ],
         "headers": [f"include/{number}" for number in range(len(task.include_dirs))],
-        "runtime": Path(__file__)
-        .with_name("runtime.py")
-        .read_text(encoding="utf-8")
-        .split('"""\n', 1)[1]
-        .strip(),
         "py": Python(types, huge),
         "cpp": Cpp(types, huge),
         "cpp_exact": Cpp(types, unsigned),
         "cpp_types": _CPP_TYPES,
+        "export": None,  # A winner with host code has its `HostExport` here.
     }
-    templates = {
-        f"{name}_kernel.py": "module.py",
-        f"{name}_launcher.h": "launcher.h",
-        f"{name}_launcher.cu": "launcher.cu",
-    }
+
+
+def render(templates: Mapping[str, str], data: Mapping[str, Any]) -> dict[str, bytes]:
+    """Return the contents of files, given the name of each one's template."""
     environment = _environment(data["py"], data["cpp"])
-    files = {
+    return {
         file: environment.get_template(f"{source}.jinja").render(data).encode()
         for file, source in templates.items()
     }
-    files[f"{name}_kernel.cu"] = judged.source.encode()
-    for number, folder in enumerate(task.include_dirs):
-        headers = (path for path in folder.rglob("*") if path.is_file())
-        files |= {f"include/{number}/{path.relative_to(folder)}": path.read_bytes() for path in headers}
-    return files
+
+
+def header_files(task: Task) -> dict[str, bytes]:
+    """Return the contents of the task's headers, by their paths in an export."""
+    return {
+        f"include/{number}/{path.relative_to(folder)}": path.read_bytes()
+        for number, folder in enumerate(task.include_dirs)
+        for path in folder.rglob("*")
+        if path.is_file()
+    }
 
 
 def _environment(python: object, cpp: object) -> jinja2.Environment:

@@ -47,6 +47,12 @@ DRIVER(cuFuncSetAttribute, (CUfunction, CUfunction_attribute which, int), (which
 DRIVER(cuMemAllocAsync, (CUdeviceptr* data, size_t bytes, CUstream stream), say("allocate", *data = 1ull << 40, bytes, stream))
 DRIVER(cuMemFreeAsync, (CUdeviceptr data, CUstream stream), say("free", data, 0, stream))
 DRIVER(cuMemsetD8Async, (CUdeviceptr data, unsigned char, size_t bytes, CUstream stream), say("zero", data, bytes, stream))
+// Stream 99 is being captured.
+DRIVER(cuStreamIsCapturing, (CUstream stream, CUstreamCaptureStatus* status), *status = CUstreamCaptureStatus(size_t(stream) == 99))
+DRIVER(cuEventCreate, (CUevent*, unsigned), 0)
+DRIVER(cuEventDestroy, (CUevent), 0)
+DRIVER(cuEventRecord, (CUevent, CUstream stream), (printf("record on %zu\n", size_t(stream)), fflush(stdout)))
+DRIVER(cuStreamWaitEvent, (CUstream stream, CUevent, unsigned), (printf("wait on %zu\n", size_t(stream)), fflush(stdout)))
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** arguments, void**) {
     unsigned cluster[3] = {};
@@ -74,6 +80,14 @@ RUNTIME(cudaMallocAsync, (void** data, size_t bytes, cudaStream_t stream), cuMem
 RUNTIME(cudaFreeAsync, (void* data, cudaStream_t stream), cuMemFreeAsync(CUdeviceptr(data), stream))
 RUNTIME(cudaMemsetAsync, (void* data, int, size_t bytes, cudaStream_t stream), cuMemsetD8Async(CUdeviceptr(data), 0, bytes, stream))
 RUNTIME(cudaGetDriverEntryPointByVersion, (const char*, void** function, unsigned, unsigned long long, cudaDriverEntryPointQueryResult*), *function = (void*)cuTensorMapEncodeTiled)
+RUNTIME(cudaStreamIsCapturing, (cudaStream_t stream, cudaStreamCaptureStatus* status), cuStreamIsCapturing(stream, (CUstreamCaptureStatus*)status))
+RUNTIME(cudaEventCreateWithFlags, (cudaEvent_t*, unsigned), 0)
+RUNTIME(cudaEventDestroy, (cudaEvent_t), 0)
+RUNTIME(cudaEventRecord, (cudaEvent_t event, cudaStream_t stream), cuEventRecord(event, stream))
+RUNTIME(cudaStreamWaitEvent, (cudaStream_t stream, cudaEvent_t event, unsigned), cuStreamWaitEvent(stream, event, 0))
+RUNTIME(cudaGetLastError, (), 0)
+const char* cudaGetErrorName(cudaError_t) { return ""; }
+const char* cudaGetErrorString(cudaError_t) { return ""; }
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* kernel, void** arguments) {
     unsigned cluster[3] = {};

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from harness.compile.compiler import Compiler
+from kernel_mcp.export.host_files import HostExport
 
 NVCC = shutil.which("nvcc") or shutil.which(f"{sysconfig.get_path('purelib')}/nvidia/cu13/bin/nvcc")
 needs_compilers = pytest.mark.skipif(not (NVCC and shutil.which("g++")), reason="it needs nvcc and g++")
@@ -41,3 +42,12 @@ def array(address, typestr, *shape, **facts):
     return SimpleNamespace(
         __cuda_array_interface__={"data": (address, False), "typestr": typestr, "shape": shape, **facts}
     )
+
+
+def write_host_export(folder, task, source, arch="sm_90a"):
+    """Export a source with host code under the name k."""
+    export = HostExport("k", task, source, [arch])
+    for name, content in export.files(export.caveats).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+    return export
