@@ -11,8 +11,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.common.file_locks import file_lock, take_lock
+from harness.model.artifact import Language
 from harness.model.errors import HarnessError
 from harness.model.frozen import Frozen
+from harness.record.needs import what_is_lacking
 from harness.workers.cluster.shipping import (
     CHUNK_BYTES,
     FOLDER,
@@ -59,10 +61,16 @@ class RayNode:
             self._mirror = Path(tempfile.mkdtemp(prefix="mirror-", dir=home))
             take_lock(os.open(self._mirror, os.O_RDONLY))  # Held for as long as this process lives.
         self._pool, self._syncing = device_pool(device), threading.Lock()
+        self._is_hardware = device != "sim"
 
     def code(self) -> str:
         """Return the hash of this node's harness code, which must match the server's."""
         return code_hash()
+
+    def lacking(self, language: Language, is_confined: bool) -> str | None:
+        """Return why this machine cannot record a language, with its name and the fix."""
+        reason = what_is_lacking(language, self._is_hardware, is_confined)
+        return reason and f"The cluster's node {socket.gethostname()} cannot record it. {reason}"
 
     def run(
         self, packed_job: PackedJob, reply_type: type[Frozen], fresh: bool, gone: Sequence[str]

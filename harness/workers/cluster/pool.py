@@ -12,6 +12,7 @@ from typing import Any
 
 import ray
 
+from harness.model.artifact import Language
 from harness.model.device import DeviceInfo, Model, model_of
 from harness.model.errors import MachineError
 from harness.workers.cluster.node import NodeReply, RayNode
@@ -65,6 +66,14 @@ class ActorPool:
 
     def call_fresh(self, job: Job[Reply], reply_type: type[Reply]) -> Reply:
         return self._run(self.warm_up(), job, reply_type, fresh=True)
+
+    def lacking(self, language: Language, is_confined: bool) -> str | None:
+        """Return why this pool's node cannot record a language. A node that is lost for now is not asked."""
+        with contextlib.suppress(NodeLost):
+            if (actor := self.actor) and self._is_ready:
+                found: str | None = self._ask(actor, "lacking", language, is_confined, timeout_s=_START_S)
+                return found
+        return None
 
     def close(self) -> None:
         self._closed = True

@@ -11,6 +11,7 @@ from typing import Any
 
 from cachetools import LRUCache, cached
 
+_CODE_SUFFIXES = (".py", ".cpp", ".h")
 CHUNK_BYTES = 32 << 20
 FOLDER = ""
 """Stands for a folder in a listing, in place of a hash."""
@@ -85,7 +86,7 @@ def hash_file(path: Path) -> str:
 
 def code_hash() -> str:
     """Hash the harness's source. Jobs travel as pickles, so both ends must run the very same code."""
-    files = sorted(Path(__file__).parents[2].rglob("*.py"))
+    files = sorted(path for path in Path(__file__).parents[2].rglob("*") if path.suffix in _CODE_SUFFIXES)
     return hashlib.sha256("".join(map(hash_file, files)).encode()).hexdigest()
 
 
