@@ -6,22 +6,28 @@ Later releases keep all that docs/python.md describes. Any other name may move.
 import contextlib
 import functools
 import secrets
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from harness.machine import resolve_device
+from harness.model.artifact import LANGUAGES
 from harness.model.audit import Audit
 from harness.model.device import DeviceInfo
 from harness.model.errors import HarnessError
 from harness.model.locked_task import LockedTask
-from harness.model.outcome import Outcome
+from harness.model.outcome import Measurement, Outcome
 from harness.referee import Referee
+from harness.sources import clean_source, language_of
 from harness.task import load_task
 from harness.task.store import load_locked_task
 from kernel_mcp.catalog import find_task
 from kernel_mcp.evidence import documents
+from kernel_mcp.evidence.host_code import host_fields
 from kernel_mcp.server.client import connect
+from kernel_mcp.session.languages import Languages
+from kernel_mcp.settings import read_languages
 from kernel_mcp.store.reading import open_for_reading
 from kernel_mcp.store.rows import Build
 from kernel_mcp.store.run_record import RunRecord
@@ -52,9 +58,9 @@ class TaskCheck:
     timer: str
 
 
-def check_task(task: str | Path, device: str = "auto") -> TaskCheck:
+def check_task(task: str | Path, device: str = "auto", *, unconfined: bool = False) -> TaskCheck:
     """Check a task's folder, or an example by name. Raises `HarnessError` if it is broken or unfair."""
-    with Judge(task, device) as judge:
+    with Judge(task, device, unconfined=unconfined) as judge:
         lock = judge.locked_task
     found = lock.calibration
     return TaskCheck(
@@ -87,8 +93,25 @@ class Judgement:
     @property
     def speedup(self) -> float | None:
         """Over the baseline: the audit's figure if it took one, and None for a kernel that was not timed."""
-        measurement = (self.audit and self.audit.measurement) or self.outcome.measurement
-        return measurement.speedup.value if measurement else None
+        return self._measurement.speedup.value if self._measurement else None
+
+    @property
+    def language(self) -> str:
+        return self.build.language
+
+    @property
+    def host_ms(self) -> float | None:
+        """The host's time for one call, as the jail reported it. None for device code, or if it was not timed."""
+        return host_fields(self._measurement).get("host_ms")
+
+    @property
+    def library_share(self) -> float | None:
+        """The share of its kernels' time that is in a library's, as the jail reported it."""
+        return host_fields(self._measurement).get("library_share")
+
+    @property
+    def _measurement(self) -> Measurement | None:
+        return (self.audit and self.audit.measurement) or self.outcome.measurement
 
     @property
     def checks(self) -> dict[str, str]:
@@ -108,10 +131,21 @@ class Judgement:
 class Judge:
     """Judges kernels on one task, outside any budget and leaving no record. Use it in a `with` block."""
 
-    def __init__(self, task: str | Path, device: str = "auto", *, artifacts: Path | None = None) -> None:
+    def __init__(
+        self,
+        task: str | Path,
+        device: str = "auto",
+        *,
+        artifacts: Path | None = None,
+        languages: Collection[str] = LANGUAGES,
+        unconfined: bool = False,
+    ) -> None:
         self.task = load_task(find_task(str(task)))
+        self._offered = read_languages(languages)
         self._stack = contextlib.ExitStack()
-        self._referee = self._stack.enter_context(Referee.temporary(resolve_device(device), artifacts))
+        self._referee = self._stack.enter_context(
+            Referee.temporary(resolve_device(device), artifacts, unconfined=unconfined)
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -127,7 +161,13 @@ class Judge:
     def judge(self, source: str, *, audit: bool = True) -> Judgement:
         """Compile, check and time a kernel and, if it is right so far, audit it."""
         referee, audited = self._referee, None
+        language = language_of(clean_source(source))
+        if refusal := Languages.asked_for(self.task, self._offered).refusal(source):
+            build = Build(status="unsupported", language=language)
+            return Judgement(build, Outcome(status="unsupported", message=refusal), None, referee.device)
         compiled = referee.compile(self.task, source)
+        if compiled.artifact and compiled.artifact.host:
+            compiled = referee.rehearse(self.locked_task, compiled)
         if compiled.artifact is None:
             outcome = Outcome.of_failed_build(compiled.status, compiled.diagnostics)
         else:
@@ -135,7 +175,7 @@ class Judge:
             if audit and outcome.status == "ok":
                 with referee.auditing(self.locked_task, secrets.token_hex(8)) as run_audit:
                     audited = run_audit(compiled.artifact)
-        return Judgement(Build.of(compiled), outcome, audited, referee.device)
+        return Judgement(Build.of(compiled, language), outcome, audited, referee.device)
 
 
 @dataclass(frozen=True)

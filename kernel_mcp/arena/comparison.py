@@ -23,6 +23,7 @@ With fewer, chance gives a clean sweep over one time in twenty. Student's interv
 scores with a floor at 1 are far from normal, and often tie.
 """
 _FEW_SESSIONS = 30
+_TERMS_OF_A_TASK = ("task hash", "languages")
 ByTask = dict[str, list[SessionScore]]
 
 
@@ -87,7 +88,7 @@ def _common_terms(entries: Sequence[SessionScore]) -> Document:
     first_of: dict[str, SessionScore] = {}
     for entry in entries:
         for name, value in entry.terms.items():
-            other = first_of.setdefault(entry.task, entry) if name == "task hash" else entries[0]
+            other = first_of.setdefault(entry.task, entry) if name in _TERMS_OF_A_TASK else entries[0]
             if (theirs := other.terms[name]) == value:
                 continue
             if name == "budget":
@@ -220,6 +221,9 @@ def _notes(entries: Sequence[SessionScore], uneven: list[str], outside: int, ter
         ),
         f"An agent wrote the reference of {', '.join(authored)}.": authored,
         f"{outside} sessions in this folder are no part of its arena, and are left out.": outside,
+        "Host code ran with no jail in some sessions, so it could have read the answers.": any(
+            e.is_unconfined for e in entries
+        ),
         "Trust is local: an agent with a shell or a file tool could have read the holdouts.": any(
             e.trust == "local" for e in entries
         ),

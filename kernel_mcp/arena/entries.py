@@ -28,6 +28,7 @@ class SessionScore:
     client: str | None = None
     trust: str | None = None
     is_independent: bool = True
+    is_unconfined: bool = False
     submissions: int = 0
     correct: int = 0
     rejected_leaders: int = 0
@@ -55,10 +56,11 @@ def read_entries(db: Transaction) -> tuple[list[SessionScore], int]:
         outcome = LEFT_OPEN if state != "closed" else "our_fault" if termination == "error" else "finished"
         entries[agent, task, trial] = entry = SessionScore(agent, task, trial, outcome, session)
         task_hash, gpu, timer, baseline_vs_vendor = json.loads(lock)
-        limits, entry.client, entry.trust, is_independent = json.loads(config)
+        limits, entry.client, entry.trust, is_independent, languages, unconfined = json.loads(config)
         limits |= {name: limits[name] + amount for name, amount in rows.granted[session].items()}
         entry.terms = {"task hash": task_hash, "GPU model": gpu, "timer": timer, "budget": limits}
-        entry.is_independent = is_independent is not False
+        entry.terms["languages"] = ", ".join(languages or ["device"])
+        entry.is_independent, entry.is_unconfined = is_independent is not False, bool(unconfined)
         # Capped at the limit: a session's span also covers its audit, and the wait for an agent that hung.
         minutes = min(
             max(0, (seconds or 0) / 60 - rows.interrupted_minutes.get(session, 0)),

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from budgets.limits import DEFAULTS, PRESETS, LimitError, Limits, read_budget, read_limits
+from harness.model.artifact import Language
 from harness.model.errors import TaskError
 from harness.task import load_task
 from harness.task.files import read_text
@@ -13,7 +14,9 @@ from harness.task.load import parse_toml
 from harness.task.table import Table, located, show, suggest
 from kernel_mcp.arena.presets import AGENT_PRESETS
 from kernel_mcp.catalog import example_names, find_task
+from kernel_mcp.errors import Refusal
 from kernel_mcp.identity import check_agent
+from kernel_mcp.settings import DEVICE_ONLY, read_languages
 
 PLACEHOLDERS = (
     "prompt",
@@ -57,6 +60,7 @@ class ArenaPlan:
     parallel: int
     limits: Limits
     prompt: str
+    languages: tuple[Language, ...] = DEVICE_ONLY
 
 
 def read_plan(file: Path) -> ArenaPlan:
@@ -64,7 +68,7 @@ def read_plan(file: Path) -> ArenaPlan:
     file = file.resolve()
     with located(str(file)):
         table = parse_toml(read_text(file))
-        table.allow_only(("tasks", "agents", "repeats", "parallel", "budget", "prompt"))
+        table.allow_only(("tasks", "agents", "repeats", "parallel", "budget", "prompt", "languages"))
         table.require("tasks", '["matmul_f32", "tasks/rmsnorm"]')
         agents = table.table("agents")
         if not agents.items:
@@ -87,7 +91,15 @@ def read_plan(file: Path) -> ArenaPlan:
             table.integer("parallel", 4, 1, 256),
             _limits(table, file.parent),
             prompt,
+            _languages(table),
         )
+
+
+def _languages(table: Table) -> tuple[Language, ...]:
+    try:
+        return read_languages(table.texts("languages", most=16)) if "languages" in table else DEVICE_ONLY
+    except Refusal as error:
+        raise table.error("languages", str(error)) from None
 
 
 def _tasks(table: Table, here: Path) -> dict[str, Path]:

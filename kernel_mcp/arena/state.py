@@ -72,6 +72,8 @@ class ArenaState:
             )
         if earlier["prompt"] != plan.prompt:
             raise Refusal(f"This arena began with another prompt. {place}")
+        if (began := earlier.get("languages", ["device"])) != list(plan.languages):
+            raise Refusal(f"This arena began with languages = {json.dumps(began)}. {place}")
         for name in played & plan.agents.keys():
             if earlier["agents"][name] != _digest(plan.agents[name]):
                 raise Refusal(
@@ -98,16 +100,18 @@ class ArenaState:
         terms: dict[str, Any] = {
             "limits": dict(plan.limits),
             "prompt": plan.prompt,
+            "languages": list(plan.languages),
             "tasks": locked,
             "agents": {name: _digest(agent) for name, agent in plan.agents.items()},
         }
         is_same = all(earlier.get(name) == terms[name] for name in ("limits", "prompt"))
+        is_same = is_same and earlier.get("languages", ["device"]) == terms["languages"]
         kept = {
             who
             for who in matches_of(plan)
             if is_same and earlier["agents"].get(who.agent) == terms["agents"][who.agent]
         }
-        # A match that opened no session is forgotten if its command, prompt or budget has since changed.
+        # A match that opened no session is forgotten if its command or the terms have since changed.
         void = [who for who, row in self.outcomes().items() if not row["run_id"] and who not in kept]
         with self._results.write() as db:
             save_terms(db, terms)

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from harness.task.store import load_locked_task
 from kernel_mcp.arena.match import Match
 from kernel_mcp.arena.plan import PLACEHOLDER, ArenaPlan
 from kernel_mcp.arena.state import SCORED, ArenaState, MatchOutcome, matches_of
@@ -16,6 +17,7 @@ from kernel_mcp.errors import Refusal
 from kernel_mcp.identity import Identity
 from kernel_mcp.server.http import serving
 from kernel_mcp.server.listening import Listener, interruption
+from kernel_mcp.session.languages import Languages
 from kernel_mcp.session.manager import SessionManager
 
 _LOCKED_AT_ONCE = 4
@@ -50,6 +52,9 @@ def prepare(plan: ArenaPlan, manager: SessionManager, say: Callable[[str], None]
     arena.require_same_terms(plan)
     earlier = arena.terms().get("tasks", {})
     manager.referee.warm_up()
+    for language in plan.languages:
+        if reason := manager.lacking(language):
+            raise Refusal(f"The arena's `languages` has {language}, which cannot be judged here. {reason}")
     folders = [store / earlier[name] if name in earlier else folder for name, folder in plan.tasks.items()]
     for (name, source), folder in zip(plan.tasks.items(), folders, strict=True):
         if folder != source and _differs(source, folder):
@@ -57,6 +62,9 @@ def prepare(plan: ArenaPlan, manager: SessionManager, say: Callable[[str], None]
     say(f"Locking {len(folders)} task{'s' * (len(folders) > 1)} on {manager.referee.device.name}.")
     with ThreadPoolExecutor(_LOCKED_AT_ONCE) as threads:
         locks = dict(zip(plan.tasks, threads.map(manager.referee.lock, folders), strict=True))
+    for name, lock in locks.items():
+        if not (languages := Languages.asked_for(load_locked_task(store, lock), plan.languages)).allowed:
+            raise Refusal(f"The task {name} cannot be played. {languages.why_none()}")
     arena.require_same_device(manager.referee.device)
     arena.enter(plan, {name: str(lock.task_folder) for name, lock in locks.items()})
     manager.settings = dataclasses.replace(

@@ -25,6 +25,7 @@ from kernel_mcp.cli.options import (
     json_option,
     ray_option,
     results_option,
+    unconfined_option,
 )
 from kernel_mcp.errors import Refusal
 from kernel_mcp.paths import writable_folder
@@ -45,6 +46,7 @@ _INTERRUPTED = 130
 @devices_option
 @ray_option
 @artifacts_option
+@unconfined_option
 @json_option
 def arena(
     file: Path,
@@ -54,6 +56,7 @@ def arena(
     device: str,
     ray: str | None,
     artifacts: Path | None,
+    unconfined: bool,
     as_json: bool,
 ) -> None:
     """Run agents × tasks × repeats under one budget, and compare them.
@@ -69,6 +72,8 @@ def arena(
         limits=plan.limits,
         artifacts=artifacts,
         ray=ray,
+        languages=plan.languages,
+        unconfined=unconfined,
     )
     manager, is_complete = SessionManager(settings, is_shared=True), False
     store, console = manager.results, Console(stderr=True, soft_wrap=True)

@@ -2,6 +2,7 @@
 
 import click
 
+from harness.model.artifact import LANGUAGES
 from harness.model.errors import TaskError
 from harness.referee import Referee
 from harness.task import load_task
@@ -9,22 +10,23 @@ from harness.task.domain import describe_domain
 from harness.task.signature import parse_signature
 from kernel_mcp.catalog import find_task
 from kernel_mcp.cli import output
-from kernel_mcp.cli.options import choose_device, device_option, json_option
+from kernel_mcp.cli.options import choose_device, device_option, json_option, unconfined_option
 from kernel_mcp.evidence.documents import timer_fields, vendor_fields
 
 
 @click.command("check")
 @click.argument("task")
 @device_option
+@unconfined_option
 @json_option
-def check(task: str, device: str, as_json: bool) -> None:
+def check(task: str, device: str, unconfined: bool, as_json: bool) -> None:
     """Check that a task is a fair question.
 
     The reference must be repeatable, the starting kernel must pass with headroom, and outputs that take
     no work must fail. Starting a session runs the same checks.
     """
     loaded = load_task(find_task(task))
-    with Referee.temporary(choose_device(device)) as referee:
+    with Referee.temporary(choose_device(device), unconfined=unconfined) as referee:
         try:
             lock = referee.lock(loaded.folder)
         except TaskError as error:
@@ -33,10 +35,13 @@ def check(task: str, device: str, as_json: bool) -> None:
             else:
                 output.say(f"Failed: {error}")
             raise SystemExit(1) from None
+        named = loaded.languages if loaded.languages != LANGUAGES else ()
+        lacking = {language: reason for language in named if (reason := referee.lacking(language))}
     found = lock.calibration
     if as_json:
         figures = found.model_dump(mode="json", include={"tolerance_used", "baseline_ms", "warnings"})
         figures |= {
+            "languages": list(loaded.languages),
             "vendor": vendor_fields(lock.vendor),
             "vendor_ms": lock.vendor.case_ms if lock.vendor else {},
         }
@@ -50,6 +55,8 @@ def check(task: str, device: str, as_json: bool) -> None:
     )
     if loaded.domain:
         output.say(f"Domain: {describe_domain(loaded.domain, parse_signature(loaded.signature))}.")
+    for language, reason in lacking.items():
+        output.say(f"It takes {language} candidates, but this machine cannot judge them. {reason}")
     for index, milliseconds in found.baseline_ms.items():
         size = loaded.cases[index].size_summary
         output.say(f"Case {index} ({size}): {output.duration(milliseconds)}, timer: {lock.device.timer}")

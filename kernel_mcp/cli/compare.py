@@ -38,7 +38,7 @@ def compare(
 ) -> None:
     """Compare the agents in a results folder.
 
-    It refuses to pool sessions that differ in their task's hash, budget, GPU model or timer.
+    It refuses to pool sessions that differ in their task's hash, languages, budget, GPU model or timer.
     """
     store = open_for_reading(results)
     with store.read() as db:

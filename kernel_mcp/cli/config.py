@@ -15,6 +15,7 @@ from kernel_mcp.catalog import find_task
 from kernel_mcp.cli.config_clients import CLIENTS, SERVER_NAME, Server, local_server, remote_server, set_up
 from kernel_mcp.identity import check_agent
 from kernel_mcp.paths import absolute_path, writable_folder
+from kernel_mcp.settings import read_languages
 
 _HOST = re.compile(r"(ssh://)?(\w[\w.@+-]*@)?[\w\[:][\w.:%\[\]-]*", re.ASCII)
 
@@ -31,6 +32,8 @@ _HOST = re.compile(r"(ssh://)?(\w[\w.@+-]*@)?[\w\[:][\w.:%\[\]-]*", re.ASCII)
 @click.option("--artifacts", metavar="DIR", help="Passed to `serve`.")
 @click.option("--workspace", metavar="DIR", help="Passed to `serve`.")
 @click.option("--authoring", is_flag=True, help="Passed to `serve`.")
+@click.option("--languages", metavar="NAME,...", help="Passed to `serve`.")
+@click.option("--unconfined", is_flag=True, help="Passed to `serve`.")
 @click.option("--ssh", "host", metavar="[USER@]HOST", help="Serve from this host. Paths are then the host's.")
 @click.option("--remote-command", metavar="TEXT", help="Shell text that runs kernel-mcp on that host.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, for scripts.")
@@ -46,6 +49,8 @@ def config(
     artifacts: str | None,
     workspace: str | None,
     authoring: bool,
+    languages: str | None,
+    unconfined: bool,
     host: str | None,
     remote_command: str | None,
     as_json: bool,
@@ -71,10 +76,12 @@ def config(
         ("--budget", budget),
         ("--artifacts", artifacts),
         ("--workspace", workspace),
+        ("--languages", None if languages is None else ",".join(read_languages(languages))),
     ]
     serve_args = [f"./{task}" if task.startswith("-") else task for task in tasks]
     serve_args += [word for name, value in options if value is not None for word in _option(name, value)]
     serve_args += ["--authoring"] if authoring else []
+    serve_args += ["--unconfined"] if unconfined else []
     if host is None:
         server = local_server(serve_args)
     else:

@@ -11,6 +11,7 @@ import click
 from harness.common.installation import install_command, pip_command, version_of
 from harness.common.processes import find_tool
 from harness.machine import resolve_device
+from harness.model.artifact import Language
 from harness.model.audit import SANITIZER_TOOLS
 from harness.model.device import WATCHDOG_NOTE, DeviceInfo
 from harness.model.errors import HarnessError, MachineError
@@ -18,12 +19,16 @@ from harness.model.outcome import Outcome
 from harness.referee import Referee
 from harness.task import load_task
 from kernel_mcp.cli import output
-from kernel_mcp.cli.options import device_option, json_option
+from kernel_mcp.cli.options import device_option, json_option, unconfined_option
 from kernel_mcp.evidence.provenance import provenance
 
 _TASK = Path(__file__).with_name("doctor_task")
 _RUN = " Run: "
 """What comes before the command that ends a message."""
+_HOST_LANGUAGES: dict[Language, str] = {
+    "cuda": "CUDA C++ with a host launcher",
+    "python": "Triton, PyTorch extensions and other Python",
+}
 
 
 class DoctorCheck(NamedTuple):
@@ -36,11 +41,12 @@ class DoctorCheck(NamedTuple):
 
 @click.command("doctor")
 @device_option
+@unconfined_option
 @json_option
-def doctor(device: str, as_json: bool) -> None:
+def doctor(device: str, unconfined: bool, as_json: bool) -> None:
     """Check this machine, and say how to fix it."""
-    with Referee.temporary(resolve_device(device)) as referee:
-        findings = list(_examine(referee, device))
+    with Referee.temporary(resolve_device(device), unconfined=unconfined) as referee:
+        findings = list(_examine(referee, device, unconfined))
     is_well = all(finding.result != "failed" for finding in findings)
     if as_json:
         output.print_json({"ok": is_well, "checks": [finding._asdict() for finding in findings]})
@@ -62,7 +68,7 @@ def _print(findings: list[DoctorCheck]) -> None:
         output.say(f"\n# {check}\n{command}")
 
 
-def _examine(referee: Referee, choice: str) -> Iterator[DoctorCheck]:
+def _examine(referee: Referee, choice: str, unconfined: bool) -> Iterator[DoctorCheck]:
     yield DoctorCheck("kernel-mcp", "ok", "version {version}, Python {python}".format(**provenance()))
     can_compile = True
     try:
@@ -77,6 +83,7 @@ def _examine(referee: Referee, choice: str) -> Iterator[DoctorCheck]:
         return
     yield from _device(info, choice)
     yield _nvcc(is_used=info.traits.is_hardware)
+    yield from _languages(referee, can_compile, unconfined)
     if can_compile:
         try:
             yield from _trial(referee)
@@ -123,6 +130,19 @@ def _device(info: DeviceInfo, choice: str) -> Iterator[DoctorCheck]:
     yield from _optional_tools()
 
 
+def _languages(referee: Referee, can_compile: bool, unconfined: bool) -> Iterator[DoctorCheck]:
+    """Say which languages work here. Only `device` is needed, so the lack of another is a warning."""
+    if can_compile:
+        yield DoctorCheck("language device", "ok", "CUDA kernels with // @launch comments.")
+    for language, description in _HOST_LANGUAGES.items():
+        if lacking := referee.lacking(language):
+            yield DoctorCheck(f"language {language}", "warning", f"Off. {lacking}")
+        elif unconfined:
+            yield DoctorCheck(f"language {language}", "warning", f"{description}, with no jail.")
+        else:
+            yield DoctorCheck(f"language {language}", "ok", f"{description}, in the jail.")
+
+
 def _trial(referee: Referee) -> Iterator[DoctorCheck]:
     """Lock a small task, and check and time its kernel, as a session would."""
     lock, task = referee.lock(_TASK), load_task(_TASK)
@@ -154,12 +174,12 @@ def _sanitizer(outcome: Outcome) -> DoctorCheck:
 
 
 def _nvcc(is_used: bool) -> DoctorCheck:
-    path = find_tool("nvcc")
+    path = find_tool("nvcc") or (version_of("nvidia-cuda-nvcc") and "NVIDIA's wheel")
     if not is_used:
-        return DoctorCheck("nvcc", "ok", f"{path or 'Not found'}. Only an audit on a GPU uses it.")
+        return DoctorCheck("nvcc", "ok", f"{path or 'Not found'}. Here, only `cuda` candidates use it.")
     loss = "so no winner is compared with nvcc's build of the starting kernel"
     if not path:
-        fix = "It comes with the CUDA toolkit: put it on PATH."
+        fix = "It comes with the extra `nvcc`, or with the CUDA toolkit: put it on PATH."
         return DoctorCheck("nvcc", "warning", f"Not found, {loss}. {fix}")
     if not shutil.which("gcc"):
         return DoctorCheck("nvcc", "warning", f"{path} has no gcc to work with, {loss}. Install g++.")

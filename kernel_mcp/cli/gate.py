@@ -12,7 +12,14 @@ from harness.model.errors import HarnessError, MachineError
 from harness.referee import Referee
 from kernel_mcp.cli import output
 from kernel_mcp.cli.locate import find_run, read_kernel
-from kernel_mcp.cli.options import artifacts_option, choose_device, device_option, json_option, results_option
+from kernel_mcp.cli.options import (
+    artifacts_option,
+    choose_device,
+    device_option,
+    json_option,
+    results_option,
+    unconfined_option,
+)
 from kernel_mcp.errors import Refusal
 from kernel_mcp.evidence.winner import Winner
 from kernel_mcp.gate import keys, summaries
@@ -67,7 +74,7 @@ def approve(run: str, key: Path, out: Path | None, results: Path, as_json: bool)
 
 @gate.command("check")
 @click.argument("pack", type=_INPUT)
-@click.argument("kernel", required=False, type=_INPUT, metavar="[KERNEL.cu]")
+@click.argument("kernel", required=False, type=_INPUT, metavar="[KERNEL]")
 @click.option("--public-key", required=True, type=_INPUT, metavar="FILE", help="That of whoever may approve.")
 @click.option(
     "--threshold", default="3%", show_default=True, metavar="PERCENT", help="The slowdown that fails."
@@ -78,13 +85,14 @@ def approve(run: str, key: Path, out: Path | None, results: Path, as_json: bool)
     multiple=True,
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     metavar="DIR",
-    help="A folder of KERNEL.cu's headers.",
+    help="A folder of KERNEL's headers.",
 )
 @click.option("--sanitize", is_flag=True, help="Also run the audit's memory and race checks.")
 @click.option("--junit", type=_OUTPUT, metavar="FILE", help="Write JUnit XML here.")
 @click.option("--summary", type=_OUTPUT, metavar="FILE", help="Write a Markdown summary here.")
 @device_option
 @artifacts_option
+@unconfined_option
 @json_option
 def check(
     pack: Path,
@@ -97,9 +105,10 @@ def check(
     summary: Path | None,
     device: str,
     artifacts: Path | None,
+    unconfined: bool,
     as_json: bool,
 ) -> None:
-    """Run a pack again, or pair KERNEL.cu against it.
+    """Run a pack again, or pair KERNEL, a file in any language, against it.
 
     It exits 1 on a bad signature, a wrong result, or a slowdown past the threshold in two measurements.
     """
@@ -111,9 +120,9 @@ def check(
 
     try:
         if include_dirs and not kernel:
-            raise click.UsageError("--include is for KERNEL.cu. Give one, or leave it out.")
+            raise click.UsageError("--include is for KERNEL. Give one, or leave it out.")
         checkout = Checkout(read_kernel(kernel), kernel.parent, include_dirs) if kernel else None
-        verdict = _run(pack, public_key, checkout, _share(threshold), sanitize, device, artifacts)
+        verdict = _run(pack, public_key, checkout, _share(threshold), sanitize, device, artifacts, unconfined)
     except (HarnessError, click.ClickException) as error:
         record(not_run(str(error)))  # Or CI would show the last run's files as this one's.
         raise
@@ -130,6 +139,7 @@ def _run(
     sanitize: bool,
     device: str,
     artifacts: Path | None,
+    unconfined: bool,
 ) -> Verdict:
     key = keys.read_public_key(public_key)
     with tempfile.TemporaryDirectory(prefix="kernel-mcp-") as folder:
@@ -141,7 +151,9 @@ def _run(
             raise MachineError(
                 "The pack was approved on a GPU, and there is none here. To check results alone, add --device sim."
             )
-        with Referee.temporary(choose_device(device), artifacts, spare=False) as referee:
+        with Referee.temporary(
+            choose_device(device), artifacts, spare=False, unconfined=unconfined
+        ) as referee:
             return judge(referee, manifest, Path(folder), checkout, share, sanitize)
 
 

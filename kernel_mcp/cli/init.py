@@ -26,7 +26,7 @@ from kernel_mcp.paths import new_folder
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _TOLERANCE = click.FloatRange(min=0)
-_FOR_A_PROBLEM = {"description", "values", "assume", "atol", "rtol", "fixed", "ranges"}
+_FOR_A_PROBLEM = {"description", "values", "assume", "atol", "rtol", "fixed", "ranges", "statics"}
 _NOT_FOR_A_MANIFEST = ("cases", "data", "holdout_data", "values", "outputs", "inouts")
 
 
@@ -47,6 +47,9 @@ _NOT_FOR_A_MANIFEST = ("cases", "data", "holdout_data", "values", "outputs", "in
 @click.option("--values", multiple=True, metavar="NAME=VALUES", help="Such as 'x=uniform(0, 1)'.")
 @click.option("--output", "outputs", multiple=True, metavar="NAME", help="A buffer that is only written.")
 @click.option("--inout", "inouts", multiple=True, metavar="NAME", help="A buffer that is read and written.")
+@click.option(
+    "--static", "statics", multiple=True, metavar="NAME", help="An input that is set once, as weights are."
+)
 @click.option("--assume", multiple=True, metavar="CONDITION", help="Such as 'cols % 8 == 0'.")
 @click.option("--fixed", multiple=True, metavar="NAME", help="A scalar or an input that no holdout varies.")
 @click.option("--range", "ranges", multiple=True, metavar="NAME=LO..HI", help="Such as cols=1..8192.")

@@ -8,7 +8,10 @@ import click
 
 from budgets.limits import PRESETS
 from harness.machine import resolve_device, resolve_devices
+from harness.model.artifact import Language
 from harness.model.device import SIMULATOR_NOTICE
+from kernel_mcp.errors import Refusal
+from kernel_mcp.settings import read_languages
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -39,6 +42,26 @@ devices_option = click.option(
     metavar="auto|all|cuda:N,...|sim",
     help="auto takes the first GPU, or the simulator if there is no NVIDIA GPU at all.",
 )
+unconfined_option = click.option(
+    "--unconfined", is_flag=True, help="Run host code with no jail. Only for a disposable host."
+)
+
+
+def languages_option(default: str) -> Callable[[Command], Command]:
+    """Add `--languages`, which is None if left out. `default` says in the help what holds then."""
+
+    def read(_: click.Context, __: click.Parameter, text: str | None) -> tuple[Language, ...] | None:
+        try:
+            return None if text is None else read_languages(text)
+        except Refusal as error:
+            raise click.BadParameter(str(error)) from None
+
+    return click.option(
+        "--languages",
+        callback=read,
+        metavar="NAME,...",
+        help=f"Of device, cuda and python, those that candidates may be in.  [default: {default}]",
+    )
 
 
 def budget_options(command: Command) -> Command:

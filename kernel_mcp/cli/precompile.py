@@ -7,12 +7,13 @@ import click
 from harness.model.device import target_arch
 from harness.model.errors import HarnessError
 from harness.model.sweep import describe_values
-from harness.sources import Compiler, precompiled, read_variants
+from harness.sources import Compiler, language_of, precompiled, read_variants
 from harness.task import load_task
 from kernel_mcp.catalog import find_task
 from kernel_mcp.cli import output
 from kernel_mcp.cli.locate import read_kernel
 from kernel_mcp.cli.options import json_option
+from kernel_mcp.errors import Refusal
 from kernel_mcp.evidence.documents import Document
 from kernel_mcp.paths import writable_folder
 from kernel_mcp.session.replies.fields import build_fields
@@ -50,9 +51,16 @@ def precompile(
     """Compile for a GPU host whose toolchain is older or offline.
 
     Copy DIR to the host, and give it to `serve` or `try` as --artifacts. No GPU is needed here.
+    It takes only `device` candidates: CUDA with `// @launch` lines and no host code.
     """
     include_dirs = load_task(find_task(task)).include_dirs if task else ()
     sources = [(file, *variant) for file in files for variant in _variants(read_kernel(file), sweeps)]
+    for file, _, source in sources:
+        if (language := language_of(source)) != "device":
+            raise Refusal(
+                f"{file} is a `{language}` candidate, and precompile takes only `device` ones. Host code is built "
+                "on the server's own machine: send it the source."
+            )
     compiler = Compiler()
     arch, out = target_arch(arch, compiler.archs), writable_folder(out, "--out")
     reports: list[Document] = []

@@ -10,7 +10,13 @@ from harness.task import load_task
 from harness.task.replay_request import ReplayRequest
 from kernel_mcp.cli import output
 from kernel_mcp.cli.locate import read_kernel
-from kernel_mcp.cli.options import artifacts_option, choose_device, device_option, json_option
+from kernel_mcp.cli.options import (
+    artifacts_option,
+    choose_device,
+    device_option,
+    json_option,
+    unconfined_option,
+)
 from kernel_mcp.evidence.documents import Document, timer_fields
 
 
@@ -20,12 +26,15 @@ from kernel_mcp.evidence.documents import Document, timer_fields
 )
 @device_option
 @artifacts_option
+@unconfined_option
 @json_option
-def replay(files: tuple[Path, ...], device: str, artifacts: Path | None, as_json: bool) -> None:
+def replay(
+    files: tuple[Path, ...], device: str, artifacts: Path | None, unconfined: bool, as_json: bool
+) -> None:
     """Run a saved request again: check it, and time it."""
     requests = [(file, ReplayRequest.read(file)) for file in files]
     reports = []
-    with Referee.temporary(choose_device(device), artifacts) as referee:
+    with Referee.temporary(choose_device(device), artifacts, unconfined=unconfined) as referee:
         for file, request in requests:
             report = {
                 "file": str(file),
@@ -45,7 +54,7 @@ def replay(files: tuple[Path, ...], device: str, artifacts: Path | None, as_json
 
 def _replay(referee: Referee, request: ReplayRequest, folder: Path) -> Document:
     include_dirs = load_task(folder / request.task).include_dirs if request.task else ()
-    compiled = referee.compile_source(read_kernel(folder / request.source), include_dirs)
+    compiled = referee.compile_for(request, read_kernel(folder / request.source), include_dirs)
     if compiled.artifact is None:
         outcome = Outcome.of_failed_build(compiled.status, compiled.diagnostics)
         return {"status": outcome.status, "error": outcome.message, "latency_ms": None}

@@ -10,6 +10,7 @@ from kernel_mcp.cli.locate import find_run
 from kernel_mcp.cli.options import json_option, results_option
 from kernel_mcp.evidence import documents
 from kernel_mcp.evidence.documents import Document
+from kernel_mcp.evidence.host_code import host_remarks
 from kernel_mcp.evidence.remarks import fails_to_beat_nvcc, nvcc_remark
 from kernel_mcp.store.database import ResultsStore
 from kernel_mcp.store.reading import open_for_reading
@@ -114,6 +115,6 @@ def show_run(summary: Document) -> None:
         output.say(nvcc_remark(nvcc))
     if not summary.get("reference", {}).get("independent", True):
         output.say("An agent wrote this task's reference, so it is not independent.")
-    for remark in (summary.get("notice"), *summary["warnings"]):
+    for remark in (*host_remarks(summary), summary.get("notice"), *summary["warnings"]):
         if remark:
             output.say(remark)

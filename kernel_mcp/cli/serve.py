@@ -9,6 +9,7 @@ import click
 
 from budgets.limits import resolve_limits
 from harness.common.command_lines import command_line
+from harness.model.artifact import LANGUAGES, Language
 from harness.model.errors import TaskError
 from harness.task import load_task
 from kernel_mcp.catalog import example_names, find_task, task_path
@@ -17,15 +18,17 @@ from kernel_mcp.cli.options import (
     budget_options,
     choose_devices,
     devices_option,
+    languages_option,
     ray_option,
     results_option,
+    unconfined_option,
 )
 from kernel_mcp.errors import Refusal
 from kernel_mcp.footprint import share_one_heap
 from kernel_mcp.identity import check_agent
 from kernel_mcp.paths import writable_folder
 from kernel_mcp.server.listening import DEFAULT_ADDRESS, DEFAULT_RATE, Listener, interruption
-from kernel_mcp.settings import DATABASE_NAME, DEFAULT_AGENT, Settings
+from kernel_mcp.settings import DATABASE_NAME, DEFAULT_AGENT, DEVICE_ONLY, Settings
 
 
 @click.command("serve")
@@ -39,7 +42,7 @@ from kernel_mcp.settings import DATABASE_NAME, DEFAULT_AGENT, Settings
     "--workspace",
     type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
     metavar="DIR",
-    help="Let the agent name .cu files in this folder by path.",
+    help="Let the agent name .cu and .py files in this folder by path.",
 )
 @click.option("--authoring", is_flag=True, help="Offer create_task, so that the agent can draft tasks.")
 @click.option(
@@ -58,6 +61,8 @@ from kernel_mcp.settings import DATABASE_NAME, DEFAULT_AGENT, Settings
 )
 @click.option("--isolated", is_flag=True, help="State, for the evidence, that no agent can use this account.")
 @ray_option
+@languages_option("all that work here, but only device over HTTP")
+@unconfined_option
 def serve(
     tasks: tuple[str, ...],
     results: Path,
@@ -74,6 +79,8 @@ def serve(
     rate: float | None,
     isolated: bool,
     ray: str | None,
+    languages: tuple[Language, ...] | None,
+    unconfined: bool,
 ) -> None:
     """Serve tasks to MCP clients, over stdio or HTTP.
 
@@ -84,6 +91,10 @@ def serve(
     if http is not None and (workspace or authoring or agent is not None):
         raise click.UsageError(
             "Over HTTP the token names the agent, and there is no --workspace or --authoring."
+        )
+    if isolated and unconfined:
+        raise click.UsageError(
+            "With --unconfined an agent's code runs under this account, so it is not --isolated."
         )
     listener = None if http is None else Listener.read(http, hosts, rate or DEFAULT_RATE)
     check_agent(agent := DEFAULT_AGENT if agent is None else agent)
@@ -96,6 +107,8 @@ def serve(
         workspace=workspace,
         authoring=authoring,
         ray=ray,
+        languages=languages or (DEVICE_ONLY if listener else LANGUAGES),
+        unconfined=unconfined,
         trust="isolated" if isolated else "local",
         limits=resolve_limits(budget, limits, max_iterations),
         device=choose_devices(device, ray),
@@ -128,6 +141,11 @@ def _serve_http(settings: Settings, listener: Listener) -> None:
         # A broken device or cluster is reported now, not to the first agent.
         devices = manager.referee.devices
         lines = [f"Serving at {listener.url(listening)}, on {devices.count} × {devices.info.name}."]
+        lines += [
+            f"Warning: new sessions cannot take {language}. {reason}"
+            for language in settings.languages
+            if (reason := manager.lacking(language))
+        ]
         if not listener.is_loopback:
             lines.append(
                 "Warning: this is plain HTTP, so tokens cross the network unprotected. Put a TLS proxy in front."

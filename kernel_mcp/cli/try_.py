@@ -12,8 +12,15 @@ from kernel_mcp.api import Judge
 from kernel_mcp.catalog import find_task
 from kernel_mcp.cli import output
 from kernel_mcp.cli.locate import read_kernel
-from kernel_mcp.cli.options import artifacts_option, choose_device, device_option, json_option
+from kernel_mcp.cli.options import (
+    artifacts_option,
+    choose_device,
+    device_option,
+    json_option,
+    unconfined_option,
+)
 from kernel_mcp.evidence.documents import Document, nvcc_fields, timer_fields, vendor_fields
+from kernel_mcp.evidence.host_code import UNCONFINED, host_fields, host_remarks
 from kernel_mcp.evidence.remarks import margin_remark, nvcc_remark
 from kernel_mcp.session.replies.fields import build_fields, outcome_fields
 from kernel_mcp.store.rows import Build
@@ -25,11 +32,20 @@ from kernel_mcp.store.rows import Build
 @click.option("--audit", "with_audit", is_flag=True, help="Also run the final audit, with its details.")
 @device_option
 @artifacts_option
+@unconfined_option
 @json_option
-def try_(task: str, file: Path, with_audit: bool, device: str, artifacts: Path | None, as_json: bool) -> None:
+def try_(
+    task: str,
+    file: Path,
+    with_audit: bool,
+    device: str,
+    artifacts: Path | None,
+    unconfined: bool,
+    as_json: bool,
+) -> None:
     """Compile, check and time one file, outside any budget."""
     folder, source = find_task(task), read_kernel(file)
-    with Judge(folder, choose_device(device), artifacts=artifacts) as judge:
+    with Judge(folder, choose_device(device), artifacts=artifacts, unconfined=unconfined) as judge:
         found = judge.judge(source, audit=with_audit)
         lock = judge.locked_task if found.build.status == "ok" else None
     build, outcome, audit = found.build, found.outcome, found.audit
@@ -50,11 +66,17 @@ def _report(
     output.say_diagnostics(file, build.diagnostics)
     if build.is_precompiled:
         output.say(f"Precompiled with {build.toolchain}.")
+    if build.language != "device":
+        output.say(f"Language: {build.language}.{f' {UNCONFINED}' * (build.confinement == 'unconfined')}")
     if outcome.printed:
         output.say(outcome.printed.rstrip("\n"))
     measurement = outcome.measurement
     if measurement is None:
-        output.say(f"{outcome.status}: {outcome.message}" if build.status == "ok" else outcome.status)
+        output.say(
+            f"{outcome.status}: {outcome.message}"
+            if build.status == "ok" or not build.diagnostics
+            else outcome.status
+        )
         return
     rows = [
         [
@@ -68,6 +90,8 @@ def _report(
     output.console().print(output.table(["Case", file.name, "Baseline", "Speed-up"], rows))
     gain = output.speedup(**measurement.speedup.model_dump())
     output.say(f"ok, {measurement.verdict}: {gain}; timer: {measurement.timer}, cache: {measurement.cache}")
+    for sentence in host_remarks(host_fields(measurement)):
+        output.say(sentence)
     if remark := margin_remark(measurement):
         output.say(remark)
     if lock and lock.vendor:

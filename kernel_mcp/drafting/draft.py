@@ -24,6 +24,7 @@ class DraftBuffer:
     atol: float | None = None
     rtol: float | None = None
     max_bias: float | None = None
+    static: bool | None = None
 
 
 @dataclass

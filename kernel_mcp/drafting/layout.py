@@ -69,6 +69,17 @@ def lay_out(draft: Draft, options: InitOptions) -> None:
     draft.can_resize &= not is_saved
 
 
+def mark_static(draft: Draft, options: InitOptions) -> None:
+    """Mark the inputs that `--static` names. Loading the task refuses an output, or every input."""
+    for name in {name.strip() for entry in options.statics for name in entry.split(",")} - {""}:
+        if name in draft.signature.scalars:
+            raise TaskError(
+                f"{name} is a scalar, which host code sees anyway. Give --static an input buffer."
+            )
+        require_known(name, draft.buffers, "--static")
+        draft.buffers[name].static = True
+
+
 def read_asked_domain(draft: Draft, options: InitOptions) -> None:
     """Record what `--range` and `--fixed` ask for, and refuse what contradicts the author's own cases."""
     signature = draft.signature

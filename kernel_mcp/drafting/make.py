@@ -14,7 +14,7 @@ from harness.task import Task, load_task
 from kernel_mcp.drafting.checker import DraftChecker
 from kernel_mcp.drafting.draft import Draft
 from kernel_mcp.drafting.importers.experiment import InputCases, lay_out_experiment
-from kernel_mcp.drafting.layout import lay_out, read_asked_domain
+from kernel_mcp.drafting.layout import lay_out, mark_static, read_asked_domain
 from kernel_mcp.drafting.options import InitOptions
 from kernel_mcp.drafting.output_shapes import settle_shapes
 from kernel_mcp.drafting.probing import UnfitError
@@ -67,6 +67,7 @@ def _settle(
     try:
         draft = write(folder)
         settle_shapes(draft, referee)
+        mark_static(draft, options)
         read_asked_domain(draft, options)
     except TaskError as error:
         raise TaskError(as_it_will_be(error)) from None

@@ -61,6 +61,7 @@ class InitOptions:
     rtol: float | None = None
     fixed: Sequence[str] = ()
     ranges: Sequence[str] = ()
+    statics: Sequence[str] = ()
 
 
 def assignments(entries: Sequence[str], known: Collection[str], what: str, example: str) -> dict[str, str]:

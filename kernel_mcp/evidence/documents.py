@@ -15,6 +15,7 @@ from harness.model.outcome import CaseResult, Measurement, Outcome
 from harness.model.plan import Plan
 from harness.model.vendor_times import VendorTimes
 from harness.task import Task
+from kernel_mcp.evidence.host_code import case_host_fields, host_fields
 from kernel_mcp.store.ranking import SessionState
 from kernel_mcp.store.rows import Build, CandidateRow, SubmissionRow
 from kernel_mcp.store.run_record import RunRecord
@@ -100,15 +101,23 @@ def history(record: RunRecord, task: Task) -> list[Document]:
     ) -> Document:
         cases = outcome.cases or (task.visible_cases[0].result(None),)
         build = candidate.build if candidate else Build(status="ok")
+        measured = (
+            {case.case_index: case for case in outcome.measurement.cases} if outcome.measurement else {}
+        )
+        has_host_code = build.language != "device"
         return {
             "candidate": candidate and candidate.name,
             "kernel_source": candidate and candidate.source,
             "toolchain": build.toolchain,
             "precompiled": build.is_precompiled,
+            **({"language": build.language, "confinement": build.confinement} if has_host_code else {}),
+            **host_fields(outcome.measurement),
             "status": outcome.status,
             "error": outcome.message or None,
             "case_runs": [
-                _case_run(case, outcome, build, outputs, times.get(case.case_index)) for case in cases
+                _case_run(case, outcome, build, outputs, times.get(case.case_index))
+                | case_host_fields(measured.get(case.case_index))
+                for case in cases
             ],
             **timer_fields(lock.device),
         }
@@ -144,6 +153,7 @@ def summary(record: RunRecord, task: Task) -> Document:
     latencies = (
         {case.case_index: case.latency_ms for case in best.cases} if best else lock.calibration.baseline_ms
     )
+    measured = {case.case_index: case for case in best.cases} if best else {}
     slowdown = lock.calibration.reference_slowdown
     wall_seconds = (session.ended_at or record.last_call_at or session.started_at) - session.started_at
     # Settled charges only, so that the budget agrees with the history even if the server is killed now.
@@ -168,6 +178,8 @@ def summary(record: RunRecord, task: Task) -> Document:
         "vendor": vendor_fields(vendor),
         "speedup_low": best.speedup.low if best else 1.0,
         "speedup_high": best.speedup.high if best else 1.0,
+        **_language_fields(record),
+        **host_fields(best),
         **timer_fields(lock.device),
         "cache": task.cache,
         **({"domain": task.domain_fields} if task.domain else {}),
@@ -179,6 +191,7 @@ def summary(record: RunRecord, task: Task) -> Document:
                 "size_summary": case.size_summary,
                 "latency_ms": latencies.get(case.index),
                 "vendor_ms": vendor.case_ms.get(case.index) if vendor else None,
+                **case_host_fields(measured.get(case.index)),
             }
             for case in task.visible_cases
         ],
@@ -202,6 +215,20 @@ def summary(record: RunRecord, task: Task) -> Document:
             "server_faults": record.server_faults,
             **{f"model_{name}": value for name, value in record.notes.get("model_usage", {}).items()},
         },
+    }
+
+
+def _language_fields(record: RunRecord) -> Document:
+    session = record.state.session
+    if (
+        "languages" not in session.config
+    ):  # A run of an earlier release, whose summary stays as it was written.
+        return {}
+    return {
+        "best_file": record.best_file,
+        "language": record.best and record.best.build.language,
+        "languages": list(session.languages),
+        "unconfined": session.is_unconfined,
     }
 
 
@@ -327,4 +354,5 @@ def report_digest(record: RunRecord) -> str:
     session = record.state.session
     facts = [heatmap_digest(record.state), session.state, session.config["trust"], record.notes]
     facts += [record.grants, record.call_count if session.state == "closed" else None]
+    facts += ["unconfined"] * session.is_unconfined
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()

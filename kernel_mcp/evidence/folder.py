@@ -10,6 +10,7 @@ import pydantic_core
 
 from harness.common.files import PARTIAL_SUFFIX, write_atomically
 from harness.model.errors import HarnessError
+from harness.model.profile import Profile
 from harness.task import Task
 from harness.task.store import altered_task_files, load_locked_task
 from kernel_mcp.evidence import documents
@@ -18,10 +19,12 @@ from kernel_mcp.evidence.documents import report_digest
 from kernel_mcp.evidence.requests import best_case
 from kernel_mcp.store import run_files
 from kernel_mcp.store.database import ResultsStore
+from kernel_mcp.store.rows import SOURCE_SUFFIXES
 from kernel_mcp.store.run_record import RunRecord
 from kernel_mcp.store.sessions import read_profiles, read_session_state
 
 REPORT = "report.html"
+_BEST_FILES = frozenset(f"best{suffix}" for suffix in SOURCE_SUFFIXES)
 
 
 @dataclass(frozen=True)
@@ -55,15 +58,13 @@ class RunFolder:
                 if thorough or not (self.path / name).exists():
                     contents[name] = source.read_bytes()
             if not thorough and self.path.is_dir():
-                for path in self.path.glob("candidate-*.cu"):
+                for path in self.path.glob("candidate-*"):
                     contents.pop(path.name, None)
             changed = {name: content for name, content in contents.items() if self._read(name) != content}
             self._write(changed)
             append_calls(self._results, self._session, self.path / CALLS, afresh=thorough)
-            # The audit may have left a task with no starting kernel no leader.
-            if "best.cu" not in contents and not only_calls:
-                for path in (self.path / "best.cu", *self.path.glob("best-case-*.json")):
-                    path.unlink(missing_ok=True)
+            if not only_calls:
+                self._remove_stale_best(_BEST_FILES - contents.keys())
             for folder in {self.path, *((self.path / name).parent for name in changed)}:
                 for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
                     leftover.unlink()
@@ -122,9 +123,22 @@ class RunFolder:
             present = {
                 str(path.relative_to(self.path)) for path in self.path.rglob("[!.]*") if path.is_file()
             }
+            stale = _BEST_FILES & {name for name, _ in written}
             return found + [
-                Difference(name, "not ours") for name in sorted(present - {CALLS, *contents, *copies})
+                Difference(name, "out of date" if name in stale else "not ours")
+                for name in sorted(present - {CALLS, *contents, *copies})
             ]
+
+    def _remove_stale_best(self, unwanted: frozenset[str]) -> None:
+        """Remove an earlier leader's file, if the present one is in another language or there is none."""
+        if present := {name for name in unwanted if (self.path / name).exists()}:
+            with self._results.read() as db:
+                ours = {name for name, _ in run_files.written_files(db, self._session)}
+            for name in present & ours:  # A best.py that we never wrote is the user's.
+                (self.path / name).unlink(missing_ok=True)
+        if unwanted == _BEST_FILES:  # The audit may have left a task with no starting kernel no leader.
+            for path in self.path.glob("best-case-*.json"):
+                path.unlink(missing_ok=True)
 
     def _write(self, files: dict[str, bytes]) -> None:
         if files:
@@ -159,7 +173,7 @@ class RunFolder:
         task = load_locked_task(self._results.store, lock)
         contents, copies = ({}, {}) if only_calls else self._derive_standings(record, task)
         for row in profiles:
-            stem, figures = f"profiles/profile-{row.number}", row.profile.model_dump()
+            stem, figures = f"profiles/profile-{row.number}", _profile_figures(row.profile)
             contents[f"{stem}.json"] = _json(
                 {"candidate": f"c{row.candidate}", **figures, **documents.timer_fields(lock.device)}
             )
@@ -173,17 +187,17 @@ class RunFolder:
     def _derive_standings(self, record: RunRecord, task: Task) -> tuple[dict[str, bytes], dict[str, Path]]:
         """Return the files that change only with a submission, an audit or the session's state."""
         state = record.state
+        submitted = {row.iteration: record.candidates[row.candidate] for row in state.submissions}
         contents = {
-            f"candidate-{row.iteration}.cu": record.candidates[row.candidate].source.encode()
-            for row in state.submissions
+            f"candidate-{number}{row.suffix}": row.source.encode() for number, row in submitted.items()
         }
-        if record.best:
-            contents["best.cu"] = record.best.source.encode()
         copies: dict[str, Path] = {}
-        for case in task.visible_cases if record.best else ():
-            request, data = best_case(state, task, case, self._results.store)
-            contents[f"best-case-{case.index}.json"] = _json(request)
-            copies |= data
+        if record.best and record.best_file:
+            contents[record.best_file] = record.best.source.encode()
+            for case in task.visible_cases:
+                request, data = best_case(state, task, case, self._results.store, record.best_file)
+                contents[f"best-case-{case.index}.json"] = _json(request)
+                copies |= data
         contents |= {
             # It holds paths, which need not be valid Unicode.
             "config.json": f"{json.dumps(documents.config(state), indent=2)}\n".encode(),
@@ -201,6 +215,16 @@ class RunFolder:
             raise HarnessError(
                 f"{self.path / name} is a folder where a file belongs. Move it away."
             ) from error
+
+
+def _profile_figures(profile: Profile) -> documents.Document:
+    """Return a profile's fields. Those that 0.2.0 lacked are left out if empty, so that its files still verify."""
+    figures = profile.model_dump()
+    for fields in (figures, *figures["launches"]):
+        for name in ("launches_left_out", "time_ms", "library"):
+            if fields.get(name) is None:
+                fields.pop(name, None)
+    return figures
 
 
 def _json(document: object) -> bytes:

@@ -17,8 +17,13 @@ A larger case's stays in the store.
 """
 
 
-def best_case(state: SessionState, task: Task, case: Case, store: Path) -> tuple[Document, dict[str, Path]]:
-    """Return a case's replay request, and the files to copy beside it by their names in the run folder."""
+def best_case(
+    state: SessionState, task: Task, case: Case, store: Path, source: str
+) -> tuple[Document, dict[str, Path]]:
+    """Return a case's replay request, and the files to copy beside it by their names in the run folder.
+
+    `source` is the name of the best kernel's file.
+    """
     session, lock = state.session, state.session.lock
     values = set_folder(store / lock.values_folder / PRACTICE, case.index, 0)
     copies: dict[str, Path] = {}
@@ -42,7 +47,7 @@ def best_case(state: SessionState, task: Task, case: Case, store: Path) -> tuple
     }
     request = ReplayRequest(
         id=f"{session.id}-case-{case.index}",
-        source="best.cu",
+        source=source,
         arguments=tuple(
             buffers.get(parameter.name)
             or ScalarArgument(name=parameter.name, type=parameter.dtype, value=case.scalars[parameter.name])
@@ -72,7 +77,11 @@ def best_case(state: SessionState, task: Task, case: Case, store: Path) -> tuple
         "results_dir": ".",
         **timer_fields(lock.device),
     }
-    return request.model_dump(mode="json") | launch_request(_plan(state, case)) | context, copies
+    fields = request.model_dump(mode="json")
+    for argument in fields["arguments"]:
+        if not argument.get("static", True):  # Left out, so that an earlier release's files stay as they are.
+            del argument["static"]
+    return fields | launch_request(_plan(state, case)) | context, copies
 
 
 def _plan(state: SessionState, case: Case) -> Plan | None:

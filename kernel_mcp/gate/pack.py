@@ -19,7 +19,7 @@ from kernel_mcp.errors import Refusal
 from kernel_mcp.evidence.winner import Winner
 from kernel_mcp.text import timestamp
 
-MANIFEST, SIGNATURE, KERNEL = "manifest.json", "manifest.sig", "kernel.cu"
+MANIFEST, SIGNATURE = "manifest.json", "manifest.sig"
 _PURPOSE = b"kernel-mcp gate pack\n"
 """A prefix signed with the manifest, so that nothing else that the key has signed can pass for one."""
 _LONGEST_MANIFEST = 16 << 20
@@ -86,6 +86,12 @@ class Manifest(Frozen):
     environment: Environment
     cases: dict[int, PackedCase]
     files: dict[str, PackedFile]
+    unconfined: bool = False
+    """Whether the run's host code ran with no jail."""
+
+    @property
+    def kernel_file(self) -> str:
+        return "kernel.py" if "kernel.py" in self.files else "kernel.cu"
 
     @property
     def task_folder(self) -> str:
@@ -95,6 +101,7 @@ class Manifest(Frozen):
 def write_pack(winner: Winner, key: Ed25519PrivateKey, out: Path) -> Manifest:
     """Write and sign a winner's pack. It replaces `out` only once it is whole."""
     lock, source = winner.session.lock, winner.candidate.source.encode()
+    kernel = f"kernel{winner.candidate.suffix}"
     paths = {f"task/{lock.task_name}/{name}": winner.task.folder / name for name in lock.file_hashes}
     hashes = zip(paths.items(), lock.file_hashes.values(), strict=True)
     files = {name: PackedFile(sha256=digest, bytes=path.stat().st_size) for (name, path), digest in hashes}
@@ -108,6 +115,7 @@ def write_pack(winner: Winner, key: Ed25519PrivateKey, out: Path) -> Manifest:
         approved_at=timestamp(time.time()),
         version=__version__,
         independent_reference=winner.has_independent_reference,
+        unconfined=winner.session.is_unconfined,
         environment=Environment.of(lock.device, winner.candidate.build.toolchain),
         cases={
             case.case_index: PackedCase(
@@ -117,7 +125,7 @@ def write_pack(winner: Winner, key: Ed25519PrivateKey, out: Path) -> Manifest:
             )
             for case in winner.measurement.cases
         },
-        files=files | {KERNEL: PackedFile(sha256=winner.candidate.source_hash, bytes=len(source))},
+        files=files | {kernel: PackedFile(sha256=winner.candidate.source_hash, bytes=len(source))},
     )
     text, partial = manifest.model_dump_json(indent=2).encode(), out.with_name(f".{out.name}.partial")
     try:
@@ -125,7 +133,7 @@ def write_pack(winner: Winner, key: Ed25519PrivateKey, out: Path) -> Manifest:
         with zipfile.ZipFile(
             partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
         ) as archive:
-            for name, content in ((MANIFEST, text), (SIGNATURE, key.sign(_PURPOSE + text)), (KERNEL, source)):
+            for name, content in ((MANIFEST, text), (SIGNATURE, key.sign(_PURPOSE + text)), (kernel, source)):
                 archive.writestr(name, content)
             for name, path in paths.items():
                 archive.write(path, name)

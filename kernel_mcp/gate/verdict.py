@@ -9,8 +9,9 @@ from harness.model.outcome import CheckResult, Outcome
 from harness.model.regression import RegressionResult, RegressionTerms, RegressionTiming, overall_slowdown
 from harness.referee import Referee
 from harness.task import load_task
+from kernel_mcp.evidence.host_code import UNCONFINED
 from kernel_mcp.gate.headers import Checkout, find_headers
-from kernel_mcp.gate.pack import KERNEL, Environment, Manifest
+from kernel_mcp.gate.pack import Environment, Manifest
 from kernel_mcp.text import duration
 
 _WORDS = {"gpu": "GPU", "sm_count": "number of multiprocessors", "arch": "architecture"}
@@ -68,7 +69,7 @@ def judge(
     """
     task, approved_source = (
         load_task(folder / manifest.task_folder),
-        (folder / KERNEL).read_text(encoding="utf-8"),
+        (folder / manifest.kernel_file).read_text(encoding="utf-8"),
     )
     referee.require_room(task)
     approved, changed, is_changed, remarks = referee.compile(task, approved_source), None, False, []
@@ -82,6 +83,8 @@ def judge(
             f"{name} is the pack's, so an edit to yours is not tested. Give its folder with --include."
             for name in headers.borrowed
         ]
+    if any(each and each.confinement == "unconfined" for each in (approved, changed)):
+        remarks.append(UNCONFINED)
     now = Environment.of(referee.device, approved.artifact.toolchain if approved.artifact else None)
     changes = {
         name: (old, getattr(now, name)) for name, old in manifest.environment if old != getattr(now, name)
@@ -182,6 +185,7 @@ def _warnings(
     warnings += (
         [] if manifest.independent_reference else ["An agent wrote the reference, so it is not independent."]
     )
+    warnings += ["The approved kernel won in a run whose host code had no jail."] * manifest.unconfined
     for index, timing in found.measurements[0].items() if found and found.measurements and recorded else ():
         if (drift := timing.approved_ms / recorded[index] - 1) > threshold:
             warnings.append(

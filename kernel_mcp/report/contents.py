@@ -8,6 +8,7 @@ from harness.task import Task
 from harness.task.coverage import good_for, hidden
 from kernel_mcp.evidence import documents
 from kernel_mcp.evidence.documents import Document
+from kernel_mcp.evidence.host_code import UNCONFINED, host_fields, host_remarks
 from kernel_mcp.evidence.remarks import fails_to_beat_nvcc, margin_remark
 from kernel_mcp.report.decision import Decision, Terms, decide
 from kernel_mcp.store.run_record import RunRecord
@@ -53,6 +54,9 @@ def report_data(record: RunRecord, task: Task) -> Document:
         "good_for": good_for(task),
         "fails_to_beat_nvcc": fails_to_beat_nvcc(documents.nvcc_of(summary)),
         "too_close": [[iteration, remark] for iteration, remark in remarks.items() if remark],
+        "unconfined": UNCONFINED if state.session.is_unconfined else None,
+        "host_remarks": host_remarks(host_fields(state.best)),
+        "static_inputs": [buffer.name for buffer in task.performance_cases[0].buffers if buffer.static],
         "signature": task.signature,
         "baseline": "the starting kernel" if task.initial else "the vendor call",
         "tolerances": {b.name: (b.atol, b.rtol) for b in task.performance_cases[0].buffers if b.is_written},

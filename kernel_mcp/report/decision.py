@@ -157,7 +157,7 @@ def _win(summary: dict[str, Any], unaudited: str | None) -> tuple[Result, str]:
         return "passed", win
     detail = f"{win} {nvcc_remark(nvcc)}"
     if nvcc["status"] == "failed":
-        return "missing", f"{detail} Submit best.cu in a new trial."
+        return "missing", f"{detail} Submit {summary.get('best_file', 'best.cu')} in a new trial."
     return "failed" if fails_to_beat_nvcc(nvcc) else "passed", detail
 
 

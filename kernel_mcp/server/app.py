@@ -36,8 +36,9 @@ Context = ServerRequestContext[Any, Any]
 Reply = dict[str, Any]
 
 INSTRUCTIONS = """\
-A referee for CUDA kernels: you write them, and it compiles, checks, times and ranks them under a budget.
-1. start_session gives the task, the starting kernel (c0) and the launch syntax.
+A referee for GPU kernels: you write them, and it compiles, checks, times and ranks them under a budget.
+1. start_session gives the task, the starting kernel (c0) and the languages allowed, with how to write each:
+   device (CUDA with // @launch comments), cuda (CUDA with a host launcher) or python (Triton, PyTorch extensions).
 2. compile a candidate, then time it (which validates first). validate and profile say what is wrong or slow.
    tune sweeps its constants (tile sizes, unrolling) in one call.
 3. submit only what time showed to be right and faster: submissions are few, and failures count.
@@ -195,7 +196,7 @@ class App:
             _log.exception("A call was not recorded")
 
     async def _list_resources(self, _: Context, __: object) -> types.ListResourcesResult:
-        sessions: list[str] = []
+        sessions: dict[str, str | None] = {}
         with contextlib.suppress(HarnessError):
             if self._settings.has_results:  # A client that only looks around should leave nothing behind.
                 sessions = await in_background(lambda: self.manager.sessions_of(self._who))

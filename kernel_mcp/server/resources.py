@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,20 +22,26 @@ _GENERAL = {
     "guide": ("A short guide to making CUDA kernels faster.", "text/markdown"),
     "guide/hopper": ("Tensor maps, TMA, wgmma and clusters, for sm_90.", "text/markdown"),
     "guide/tile": ("How to write a kernel in CUDA Tile C++.", "text/markdown"),
+    "guide/triton": ("How to write a kernel in Triton, or as a PyTorch extension.", "text/markdown"),
     "device": ("The device's name and limits.", "application/json"),
 }
 _OF_A_SESSION = {
     "brief": ("The task, as start_session gives it, uncut.", "application/json"),
     "history": ("Every submission with its source and results.", "application/json"),
     "best.cu": ("The leader's source.", "text/x-cuda"),
+    "best.py": ("The leader's source, where it is Python.", "text/x-python"),
     "heatmap.png": ("Submissions by cases, as a picture.", "image/png"),
 }
 _HEADER = ("A header of the task, by the name that #include takes. The brief lists them.", "text/x-cuda")
 
 
-def list_resources(sessions: list[str]) -> list[types.Resource]:
+def list_resources(sessions: Mapping[str, str | None]) -> list[types.Resource]:
+    """`sessions` has the name of each one's best kernel's file, which is the only such name listed."""
     entries = _GENERAL | {
-        f"sessions/{session}/{name}": entry for session in sessions for name, entry in _OF_A_SESSION.items()
+        f"sessions/{session}/{name}": entry
+        for session, best_file in sessions.items()
+        for name, entry in _OF_A_SESSION.items()
+        if name == (best_file or "best.cu") or not name.startswith("best.")
     }
     return [
         types.Resource(

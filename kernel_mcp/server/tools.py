@@ -31,14 +31,17 @@ TOOLS = {
             "start_session",
             "Start or resume a session",
             "Opens your session on a task, or resumes it. Returns the session id, the budget and the brief: "
-            "signature, cases, tolerances, directive syntax, device, and the starting kernel (candidate c0).",
+            "signature, cases, tolerances, the allowed languages and their syntax, device, and "
+            "the starting kernel (candidate c0).",
             {"task": ToolArgument("A name from list_tasks. Optional when the server has one task.")},
         ),
         Tool(
             "compile",
             "Compile a kernel",
-            "Compiles one CUDA file: device code, with its launch rule in // @launch comments and no host code. "
-            "Give source, base with edits, or path. Returns a candidate, diagnostics, registers and shared memory.",
+            "Compiles one source in a language that the brief allows: device (CUDA kernels with // @launch comments), "
+            "cuda (CUDA with a host function `launch`) or python (Triton or a PyTorch extension, with `run`). Host "
+            "code is also run once on each visible case, for device seconds. Give source, base with edits, or path. "
+            "Returns a candidate, its language, diagnostics, registers and shared memory.",
             _SESSION
             | {
                 "source": ToolArgument("The whole file, at most 1 MiB.", longest=None),
@@ -48,7 +51,7 @@ TOOLS = {
                     "edits",
                     default=(),
                 ),
-                "path": ToolArgument("A .cu file in the workspace, if the server has one."),
+                "path": ToolArgument("A .cu or .py file in the workspace, if the server has one."),
             },
         ),
         Tool(
@@ -90,8 +93,8 @@ TOOLS = {
             "tune",
             "Sweep a kernel's constants",
             "Compiles, checks and times every combination of values for a candidate's file-scope #define or "
-            "constexpr constants, and returns the fastest as a new candidate. Each combination costs 1 of the "
-            "tune budget.",
+            "constexpr constants (in Python, its module-level numbers), and returns the fastest as a new candidate. "
+            "Each combination costs 1 of the tune budget.",
             _CANDIDATE
             | {
                 "values": ToolArgument(

@@ -1,10 +1,11 @@
-"""`create_task`: an agent drafts a task. Nothing of the agent's runs but CUDA, and the evidence says who wrote it."""
+"""`create_task`: an agent drafts a task. Nothing of the agent's runs but device code, and the evidence says so."""
 
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from harness.referee import Referee
+from harness.sources import clean_source, language_of
 from kernel_mcp.catalog import AUTHORED_TASKS, authored_tasks
 from kernel_mcp.drafting.draft import Draft
 from kernel_mcp.drafting.make import draft_kernel, make_task
@@ -111,4 +112,8 @@ def _draft(options: InitOptions, folder: Path) -> Draft:
         raise Refusal("A case's buffers take over 1 GiB. Use smaller sizes.")
     for file in ("reference.cu", "initial.cu"):
         draft.put(file, f"{draft.get(file)}\n{MARK}\n")
+        if language_of(clean_source(draft.get(file))) != "device":
+            raise Refusal(
+                f"{file} has host code. create_task takes only CUDA kernels with a `// @launch` line."
+            )
     return draft

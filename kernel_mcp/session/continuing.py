@@ -8,6 +8,7 @@ from pathlib import Path
 import tomlkit
 
 from harness.model.errors import TaskError
+from harness.sources import language_of
 from harness.task.files import read_text
 from harness.task.load import TASK_FILE
 from harness.task.store import altered_task_files
@@ -16,6 +17,7 @@ from kernel_mcp.identity import Identity
 from kernel_mcp.session.account import SessionAccount
 from kernel_mcp.session.manager import SessionManager
 from kernel_mcp.session.opening import open_session
+from kernel_mcp.store.rows import suffix_of
 from kernel_mcp.store.run_record import RunRecord
 from kernel_mcp.store.trials import current_session, current_trial
 
@@ -35,7 +37,7 @@ def continue_run(manager: SessionManager, run: str, edited: str | None) -> str:
         )
     if altered_task_files(results.store, row.lock):
         raise Refusal(f"The locked task of {run} was altered: {account.command('verify')} names the files.")
-    best = results.folder / run / "best.cu"
+    best = results.folder / run / (record.best_file or "best.cu")
     if edited is None and best.is_file() and best.read_bytes() != (record.best_source or "").encode():
         raise Refusal(
             f"{best} has been edited. To start from it as it is, add --from {shlex.quote(str(best))}"
@@ -51,7 +53,7 @@ def continue_run(manager: SessionManager, run: str, edited: str | None) -> str:
             )
         folder = shutil.copytree(results.store / row.lock.task_folder, Path(scratch) / row.task)
         if source:
-            _start_from(folder, f"from-{run}.cu", source)
+            _start_from(folder, f"from-{run}{suffix_of(language_of(source))}", source)
         try:
             lock = referee.lock(folder)
         except TaskError as error:

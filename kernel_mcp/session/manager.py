@@ -8,6 +8,7 @@ from typing import Any, Self
 from harness.common.command_lines import command_line
 from harness.common.text import did_you_mean
 from harness.machine import resolve_devices
+from harness.model.artifact import Language
 from harness.model.device import SIMULATOR_NOTICE
 from harness.model.errors import HarnessError, UnsupportedError
 from harness.referee import Referee
@@ -21,18 +22,20 @@ from kernel_mcp.report.publisher import Publisher
 from kernel_mcp.session.account import SessionAccount
 from kernel_mcp.session.authoring import create_task
 from kernel_mcp.session.call_log import log_call
+from kernel_mcp.session.languages import Languages, has_host_code, what_is_missing
 from kernel_mcp.session.opening import lock_for_agent, open_session
 from kernel_mcp.session.replies.next_steps import AFTER_CLOSE, AFTER_READING
 from kernel_mcp.session.replies.paging import page
 from kernel_mcp.session.replies.truncation import source_from, truncate
 from kernel_mcp.session.session import Session
-from kernel_mcp.session.task_secrets import why_secret
+from kernel_mcp.session.task_secrets import is_task_python, why_secret
 from kernel_mcp.session.workspace import Workspace
 from kernel_mcp.settings import Settings
 from kernel_mcp.store import sessions
 from kernel_mcp.store.database import ResultsStore
 from kernel_mcp.store.hosts import network_caveat
 from kernel_mcp.store.rows import SessionRow
+from kernel_mcp.store.run_record import RunRecord
 from kernel_mcp.store.trials import current_session
 
 _log = logging.getLogger(__name__)
@@ -53,7 +56,13 @@ class SessionManager:
         self.results.require_whole()
         if caveat := network_caveat(self.results.folder):
             _log.warning("%s", caveat)
-        self.referee = Referee(self.settings.device, self.results.store, settings.artifacts, settings.ray)
+        self.referee = Referee(
+            self.settings.device,
+            self.results.store,
+            settings.artifacts,
+            settings.ray,
+            unconfined=settings.unconfined,
+        )
         self.publisher = Publisher(self.results, is_shared=is_shared)
 
     def close(self, patience_s: float = 30.0) -> None:
@@ -109,16 +118,16 @@ class SessionManager:
             else:
                 try:
                     lock = lock_for_agent(self.results, referee, folder)
+                    session = open_session(
+                        self.results, referee, self.settings, who, lock, folder, {"client": client}
+                    )
                 except UnsupportedError as error:
                     return {
                         "status": "unsupported",
                         "error": str(error),
                         **timer_fields(referee.device),
-                        "next": "Tell the user that this task needs a server with a GPU.",
+                        "next": "Tell the user that this server cannot judge this task, and what it needs.",
                     }
-                session = open_session(
-                    self.results, referee, self.settings, who, lock, folder, {"client": client}
-                )
         self.publisher.now(session)
         return self.session(who, session).resume()
 
@@ -131,9 +140,9 @@ class SessionManager:
                 f"There is no session {session[:40]!r}. Call start_session, which opens or resumes yours."
             )
         referee = self.referee.serving(who.agent, row.lock.device)
-        return Session(
-            SessionAccount(self.results, row.id), row.lock, referee, self.publisher, self._workspace(row.id)
-        )
+        self._note_if_unconfined(row)
+        account, workspace = SessionAccount(self.results, row.id), self._workspace(row.id)
+        return Session(account, row.lock, referee, self.publisher, workspace, Languages.of(row))
 
     def pending(self, who: Identity, tool: str, session: str | None, delay: str = "") -> Document:
         """Return the reply for a call that is still running. `delay` says what holds it up, if that is known."""
@@ -145,10 +154,18 @@ class SessionManager:
     def device(self) -> Document:
         return self.referee.device.model_dump(mode="json") | timer_fields(self.referee.device)
 
-    def sessions_of(self, who: Identity) -> list[str]:
+    def lacking(self, language: Language) -> str | None:
+        """Return why this server's machine, or a node of its cluster, cannot judge a language."""
+        return what_is_missing(self.referee, language, is_confined=not self.settings.unconfined)
+
+    def sessions_of(self, who: Identity) -> dict[str, str | None]:
+        """Return the caller's sessions, each with the name of its best kernel's file."""
         with self.results.read() as db:
-            rows = sessions.list_sessions(db, who.agent)
-        return [row.id for row in rows if who.owns(row.agent, row.task, row.trial)]
+            return {
+                row.id: RunRecord.read(db, row.id, only_best=True).best_file
+                for row in sessions.list_sessions(db, who.agent)
+                if who.owns(row.agent, row.task, row.trial)
+            }
 
     def record_call(
         self, who: Identity, tool: str, arguments: Document, reply: Document, started: float
@@ -167,6 +184,13 @@ class SessionManager:
             self.publisher.now(session.id)
         else:
             self.publisher.soon(session.id)
+
+    def _note_if_unconfined(self, row: SessionRow) -> None:
+        """Mark a session for good before this server runs its host code with no jail, whoever opened it."""
+        is_news = self.settings.unconfined and not row.is_unconfined and row.state != "closed"
+        if is_news and has_host_code(load_locked_task(self.results.store, row.lock), row.languages):
+            with self.results.write() as db:
+                sessions.mark_unconfined(db, row.id)
 
     def _task(self, who: Identity, task: str | None) -> tuple[str, Path]:
         tasks = self.tasks(who)
@@ -192,7 +216,9 @@ class SessionManager:
 
     def _workspace(self, session: str | None = None) -> Workspace:
         own = self.results.folder / session if session else None
-        return Workspace(self.settings.workspace, self._private_paths, own, self._why_secret)
+        return Workspace(
+            self.settings.workspace, self._private_paths, own, self._why_secret, self._is_task_python
+        )
 
     def _private_paths(self) -> list[Path]:
         folder = self.results.folder
@@ -200,3 +226,6 @@ class SessionManager:
 
     def _why_secret(self, path: Path) -> str | None:
         return why_secret(path, self.settings.tasks.values(), self.results.store)
+
+    def _is_task_python(self, text: str) -> bool:
+        return is_task_python(text, self.settings.tasks.values())

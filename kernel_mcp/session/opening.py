@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from harness.common.command_lines import command_line
-from harness.model.errors import HoldoutError, TaskError
+from harness.model.errors import HoldoutError, TaskError, UnsupportedError
 from harness.model.locked_task import LockedTask
 from harness.referee import Referee
 from harness.sources import clean_source
@@ -16,6 +16,7 @@ from kernel_mcp.evidence.authorship import reference_fields
 from kernel_mcp.evidence.documents import Document
 from kernel_mcp.evidence.provenance import provenance
 from kernel_mcp.identity import Identity
+from kernel_mcp.session.languages import Languages, has_host_code
 from kernel_mcp.settings import Settings
 from kernel_mcp.store import sessions
 from kernel_mcp.store.database import ResultsStore, Transaction
@@ -55,9 +56,14 @@ def open_session(
 ) -> str:
     """Record a new session with its budget and starting kernel, and return its id.
 
-    `facts` go into config.json.
+    `facts` go into config.json. Raises `UnsupportedError` if no language is left for its candidates.
     """
     task = load_locked_task(results.store, lock)
+    languages = Languages.asked_for(task, settings.languages).narrowed(
+        referee, is_confined=not settings.unconfined
+    )
+    if not languages.allowed:
+        raise UnsupportedError(languages.why_none())
     source = clean_source(task.initial_source) if task.initial_source else None
     build = Build.of(referee.compile(task, source)) if source else None
     ordinal = re.match(r"cuda:(\d+)", settings.device)
@@ -70,10 +76,15 @@ def open_session(
             "artifacts": settings.artifacts and str(settings.artifacts),
             "limits": dict(settings.limits),
             "ray": settings.ray,
+            "languages": list(settings.languages),
         },
+        **languages.config_fields(),
+        "unconfined": settings.unconfined and has_host_code(task, languages.allowed),
         "device_index": (int(ordinal[1]) if ordinal else 0) if lock.device.traits.is_hardware else None,
         "trust": settings.trust,
-        "compiler_confinement": build.confinement if build else referee.toolchain.confinement,
+        "compiler_confinement": build.confinement
+        if build and build.language == "device"
+        else referee.toolchain.confinement,
         **facts,
         **provenance(),
     }

@@ -7,12 +7,14 @@ from urllib.parse import unquote
 
 from budgets.ledger import Reservation
 from harness.common.text import decode_text
+from harness.model.artifact import Language
 from harness.model.audit import Audit
 from harness.model.errors import MachineError
 from harness.model.locked_task import LockedTask
 from harness.model.outcome import Check, Depth, Outcome
+from harness.model.sweep import Sweep
 from harness.referee import Referee
-from harness.sources import clean_source, read_variants
+from harness.sources import clean_source, language_of, read_variants
 from harness.task.store import load_locked_task
 from kernel_mcp.errors import Refusal
 from kernel_mcp.evidence.documents import Document, budget_fields, history, timer_fields
@@ -20,6 +22,7 @@ from kernel_mcp.report.publisher import Publisher
 from kernel_mcp.session import closing
 from kernel_mcp.session.account import SessionAccount, SubmissionNote
 from kernel_mcp.session.edits import apply_edits
+from kernel_mcp.session.languages import Languages
 from kernel_mcp.session.replies import feedback, next_steps
 from kernel_mcp.session.replies.brief import brief
 from kernel_mcp.session.replies.fields import (
@@ -33,7 +36,7 @@ from kernel_mcp.session.replies.fields import (
 )
 from kernel_mcp.session.replies.headers import header_fields, locked_headers
 from kernel_mcp.session.replies.truncation import source_from, truncate
-from kernel_mcp.session.workspace import Workspace
+from kernel_mcp.session.workspace import CANDIDATE_SUFFIXES, Workspace
 from kernel_mcp.store import sessions
 from kernel_mcp.store.ranking import SessionState
 from kernel_mcp.store.rows import Build, CandidateRow, hash_source
@@ -55,15 +58,17 @@ class Session:
         referee: Referee,
         publisher: Publisher,
         workspace: Workspace,
+        languages: Languages,
     ) -> None:
         self.id, self.account, self.lock = account.session, account, lock
         self._results, self._referee, self._publisher = account.results, referee, publisher
-        self._workspace = workspace
+        self._workspace, self._languages = workspace, languages
         self.task = load_locked_task(account.results.store, lock)
 
     def brief(self) -> Document:
         source = self.candidate("c0").source if self.task.initial else None
-        return brief(self.task, self.lock, source) | header_fields(self.task, self.lock, self.id)
+        described = brief(self.task, self.lock, source, self._languages.allowed)
+        return described | header_fields(self.task, self.lock, self.id)
 
     def resume(self) -> Document:
         """Return the reply of `start_session`: the brief, and any progress so far."""
@@ -85,23 +90,28 @@ class Session:
             )
         if base is not None:
             source = apply_edits(self.candidate(base).source, edits)
-        text = clean_source(self._workspace.read(path or "") if source is None else source)
+        text = clean_source(
+            self._workspace.read(path or "", CANDIDATE_SUFFIXES) if source is None else source
+        )
         self._require_open()
-        digest = hash_source(text)
+        digest, language = hash_source(text), language_of(text)
         with self._results.locks.hold(f"{self.id}/compile/{digest}"):
             with self._results.read() as db:
                 candidate = sessions.find_candidate(db, self.id, "source_hash", digest)
             is_new = candidate is None
-            if candidate is None:
-                with self.account.reserved("compile") as reservation:
-                    build = Build.of(self._referee.compile(self.task, text))
-                    with self._results.write() as db:
-                        self.account.ledger(db).settle(reservation, refund=build.status == "unsupported")
-                        if build.status != "unsupported":
-                            candidate = sessions.add_candidate(db, self.id, text, build)
+            refusal = self._languages.refusal(text) if is_new else None
+            if is_new and not refusal:
+                build, candidate = self._build(text, language)
+        if refusal:
+            return self._refuse_language({"language": language, "error": refusal})
         if candidate is None:
+            step = (
+                next_steps.AFTER_NO_TOOLCHAIN
+                if language == "device"
+                else next_steps.AFTER_UNSUPPORTED_HOST_CODE
+            )
             return self._conclude(
-                "unsupported", {"error": build.diagnostics[0].message}, next_steps.AFTER_NO_TOOLCHAIN
+                "unsupported", {"language": language, "error": build.diagnostics[0].message}, step
             )
         fields = {"candidate": candidate.name} | build_fields(candidate.build) | ({} if is_new else REPEATED)
         return self._conclude(candidate.build.status, fields, next_steps.after_compile(candidate))
@@ -140,15 +150,23 @@ class Session:
         variants, winner = read_variants(row.source, values), None
         self._require_open()
         with self._metered("tune", amount=variants.count) as (reservation, state):
-            original = self._referee.artifact(self.lock, row.source) if row.build.status == "ok" else None
-            sweep = self._referee.sweep(self.lock, original, variants, state.seconds_left)
+            # The starting kernel may be in any language, and a constant's value can change a source's.
+            refusals = (self._languages.refusal(variants.source_with(values)) for values in variants)
+            if refusal := next(filter(None, refusals), None):
+                sweep = Sweep(tried=(), source=None, outcome=Outcome(status="unsupported", message=refusal))
+            else:
+                original = self._referee.artifact(self.lock, row.source) if row.build.status == "ok" else None
+                sweep = self._referee.sweep(self.lock, original, variants, state.seconds_left)
             source = sweep.source if sweep.outcome.status == "ok" else None
-            build = Build.of(self._referee.compile(self.task, source)) if source else None
+            is_allowed = source and not self._languages.refusal(source)
+            build = Build.of(self._referee.compile(self.task, source)) if source and is_allowed else None
             with self._results.write() as db:
                 outcome = self.account.settle(db, reservation, sweep.outcome)
                 if source and build:
                     winner = sessions.add_candidate(db, self.id, source, build)
                     sessions.add_result(db, self.id, winner.number, "tune", outcome)
+        if refusal:
+            return self._refuse_language({"candidate": row.name, "error": refusal})
         if outcome.status in ("unstable", "unsupported"):  # Refunded, so it must reveal no results.
             return self._tell("tune", row, outcome)
         if winner is None:
@@ -214,7 +232,7 @@ class Session:
         return budget_fields(self.account.reconcile().usage)
 
     def document(self, name: str) -> object:
-        """Return one of the session's resources: `brief`, `history`, `best.cu`, `heatmap.png` or a header."""
+        """Return one of the session's resources: `brief`, `history`, the best kernel, the heatmap or a header."""
         if name.startswith("headers/"):
             headers, wanted = locked_headers(self.task, self.lock), unquote(name.removeprefix("headers/"))
             if wanted not in headers:
@@ -229,7 +247,11 @@ class Session:
         if name == "history":
             return history(record, self.task)
         if record.best is None:
-            raise Refusal("There is no best.cu: this task has no starting kernel, and nothing leads yet.")
+            raise Refusal(f"There is no {name}: this task has no starting kernel, and nothing leads yet.")
+        if name != record.best_file:
+            raise Refusal(
+                f"There is no {name}, as the leader is in another language. Read {record.best_file}."
+            )
         return record.best.source
 
     def candidate(self, name: str) -> CandidateRow:
@@ -243,6 +265,26 @@ class Session:
         raise Refusal(
             f"There is no candidate {name[:40]!r} in {self.id}, which has {known}. "
             "Use the name that compile returned."
+        )
+
+    def _build(self, source: str, language: Language) -> tuple[Build, CandidateRow | None]:
+        """Compile a new source, record any host code in it, and charge for both. What is `unsupported` is not kept."""
+        with self.account.reserved("compile") as reservation, contextlib.ExitStack() as turn:
+            compiled = self._referee.compile(self.task, source)
+            if compiled.artifact and compiled.artifact.host:
+                turn.enter_context(self._turn(reservation))
+                compiled = self._referee.rehearse(self.lock, compiled)
+            build = Build.of(compiled, language)
+            with self._results.write() as db:
+                ledger, is_kept = self.account.ledger(db), build.status != "unsupported"
+                if compiled.busy_s:
+                    ledger.spend_seconds(reservation, compiled.busy_s)
+                ledger.settle(reservation, refund=not is_kept)
+                return build, sessions.add_candidate(db, self.id, source, build) if is_kept else None
+
+    def _refuse_language(self, fields: Document) -> Document:
+        return self._conclude(
+            "unsupported", fields, next_steps.after_refused_language(self._languages.allowed)
         )
 
     def _evaluate(self, tool: str, candidate: str, depth: Depth) -> Document:
@@ -269,20 +311,23 @@ class Session:
     def _metered(
         self, limit: str, note: SubmissionNote | None = None, amount: int = 1
     ) -> Iterator[tuple[Reservation, SessionState]]:
-        """Reserve a call's budget and wait for the session's turn on the device.
+        """Reserve a call's budget and wait for the session's turn on the device."""
+        with self.account.reserved(limit, note, amount) as reservation, self._turn(reservation) as state:
+            yield reservation, state
+
+    @contextlib.contextmanager
+    def _turn(self, reservation: Reservation) -> Iterator[SessionState]:
+        """Wait for the session's turn on the device, and refund and refuse the call if no device time is left.
 
         One job runs at a time, so the state that this yields has the true leader and device seconds.
         """
-        with (
-            self.account.reserved(limit, note, amount) as reservation,
-            self._results.locks.hold(f"{self.id}/turn"),
-        ):
+        with self._results.locks.hold(f"{self.id}/turn"):
             state = self.account.reconcile()
             if not state.seconds_left:
                 with self._results.write() as db:
                     self.account.ledger(db).settle(reservation, refund=True)
                 raise self.account.closed_refusal(state)
-            yield reservation, state
+            yield state
 
     @contextlib.contextmanager
     def _publishing(self) -> Iterator[None]:

@@ -1,16 +1,21 @@
-"""Decides whether a file may be a task's reference, which no agent may read. In doubt, it is."""
+"""Decides whether a file may be a task's reference or other Python, which no agent may read. In doubt, it is."""
 
+import contextlib
 import glob
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from harness.common.command_lines import command_line
 from harness.common.text import decode_text
 from harness.model.errors import HarnessError
-from harness.task import load_task
+from harness.task import Task, load_task
+from harness.task.files import ATTEMPTS, read_text
 from harness.task.load import TASK_FILE
 
+_ALIAS = re.compile(r"\n\n\n(?:reference|vendor) = \w+\Z")
 _REFERENCE = "is a task's reference. Name a kernel of your own."
+_PYTHON = "is Python in a task's folder, which its reference may use. Keep your kernel outside that folder."
 
 
 def why_secret(path: Path, served: Iterable[Path], store: Path) -> str | None:
@@ -32,7 +37,38 @@ def why_secret(path: Path, served: Iterable[Path], store: Path) -> str | None:
             shown = {task.initial.relative_to(task.folder) for task in tasks if task.initial}
             if any(path == (folder / name).resolve() for name in references - shown):
                 return _REFERENCE
+            if tasks and _is_private_python(path, folder, tasks):
+                return _PYTHON
     return None
+
+
+def is_task_python(text: str, served: Iterable[Path]) -> bool:
+    """Return whether a text is that of a served task's Python, other than its starting kernel.
+
+    `init` copies a reference into the task, may add a line to its end, and leaves the original where it was.
+    """
+    for folder in served:
+        for file in folder.glob("*.py"):
+            with contextlib.suppress(HarnessError, OSError):
+                own = read_text(file).strip()
+                if text.strip() in (own, _ALIAS.sub("", own)) and not _is_only_initial(file, folder):
+                    return True
+    return False
+
+
+def _is_only_initial(file: Path, folder: Path) -> bool:
+    try:
+        return not _is_private_python(file.resolve(), folder, [load_task(folder)])
+    except HarnessError:
+        return False
+
+
+def _is_private_python(path: Path, folder: Path, tasks: Iterable[Task]) -> bool:
+    """Any module may be imported by the reference or the vendor call. Only the starting kernel is shown."""
+    if path.suffix.lower() != ".py" or path.is_relative_to(folder.resolve() / ATTEMPTS):
+        return False
+    shown = (folder / task.initial.relative_to(task.folder) for task in tasks if task.initial)
+    return all(path != file.resolve() for file in shown)
 
 
 def _looks_like_a_task(folder: Path) -> bool:

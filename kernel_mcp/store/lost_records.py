@@ -8,6 +8,7 @@ from sqlite_utils import Database
 
 from harness.model.errors import MachineError
 from kernel_mcp.settings import DATABASE_NAME
+from kernel_mcp.store.rows import SOURCE_SUFFIXES
 
 _SUBMITTED = "select id, (select count(*) from submissions where session = id) from sessions"
 
@@ -29,7 +30,8 @@ def require_whole_record(db: Database, folder: Path) -> None:
     if (runs := _runs(folder)) and runs[-1] not in submitted:
         raise _lost(folder, f"has no record of {runs[-1]}")
     for run, count in submitted.items():
-        if (folder / run / f"candidate-{count + 1}.cu").exists() and _attempts(folder / run) > count:
+        sources = (folder / run / f"candidate-{count + 1}{suffix}" for suffix in SOURCE_SUFFIXES)
+        if any(map(Path.exists, sources)) and _attempts(folder / run) > count:
             raise _lost(folder, f"has no record of submission {count + 1} of {run}")
 
 

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Json
 
-from harness.model.artifact import BuildStatus, Compiled, Diagnostic, Kernel, uses_tensor_cores
+from harness.model.artifact import BuildStatus, Compiled, Diagnostic, Kernel, Language, uses_tensor_cores
 from harness.model.audit import Audit
 from harness.model.frozen import Frozen
 from harness.model.locked_task import LockedTask
@@ -14,6 +14,12 @@ from harness.model.outcome import Outcome
 from harness.model.profile import Profile
 
 Termination = Literal["iteration_limit", "agent_stop", "budget_exhausted", "error"]
+SOURCE_SUFFIXES = (".cu", ".py")
+
+
+def suffix_of(language: Language) -> str:
+    """Return the ending of a source file's name."""
+    return ".py" if language == "python" else ".cu"
 
 
 class Row(Frozen):
@@ -40,6 +46,16 @@ class SessionRow(Row):
     config: Json[dict[str, Any]]
 
     @property
+    def languages(self) -> tuple[Language, ...]:
+        """Those that its candidates may be in. Release 0.2.0 had only `device`, and stored none."""
+        return tuple(self.config.get("languages", ["device"]))
+
+    @property
+    def is_unconfined(self) -> bool:
+        """Whether a server with no jail has been free to run its host code."""
+        return bool(self.config.get("unconfined"))
+
+    @property
     def wall_minutes(self) -> float:
         return ((self.ended_at or time.time()) - self.started_at) / 60
 
@@ -56,13 +72,16 @@ class Build(Frozen):
     is_precompiled: bool = False
     confinement: str | None = None
     uses_tensor_cores: bool = False
+    language: Language = "device"
 
     @classmethod
-    def of(cls, compiled: Compiled) -> Self:
+    def of(cls, compiled: Compiled, language: Language = "device") -> Self:
+        """`language` is the source's, which only an artifact tells by itself."""
         artifact = compiled.artifact
-        kept = {name: value for name, value in compiled if name in cls.model_fields}
+        kept = {name: value for name, value in compiled if name in cls.model_fields} | {"language": language}
         if artifact:
             kept |= {
+                "language": artifact.language,
                 "kernels": artifact.kernels,
                 "toolchain": artifact.toolchain,
                 "is_precompiled": artifact.is_precompiled,
@@ -82,6 +101,10 @@ class CandidateRow(Row):
     @property
     def name(self) -> str:
         return f"c{self.number}"
+
+    @property
+    def suffix(self) -> str:
+        return suffix_of(self.build.language)
 
 
 class ProfileRow(Row):

@@ -61,5 +61,10 @@ class RunRecord:
         return self.candidates.get(leader.candidate if leader else 0)
 
     @property
+    def best_file(self) -> str | None:
+        """The name of the best kernel's file in the run's folder: best.cu, or best.py."""
+        return f"best{self.best.suffix}" if self.best else None
+
+    @property
     def best_source(self) -> str | None:
         return self.best.source if self.best else None

@@ -10,7 +10,8 @@ from kernel_mcp.store.trials import INTERRUPTION, NEW_TRIAL
 _SESSIONS = """
 select id, agent, task, trial, state, termination, ended_at - started_at,
     json_extract(lock, '$.task_hash', '$.device.name', '$.device.timer', '$.vendor.speedup.value'),
-    json_extract(config, '$.settings.limits', '$.client', '$.trust', '$.reference.independent')
+    json_extract(config, '$.settings.limits', '$.client', '$.trust', '$.reference.independent', '$.languages',
+        '$.unconfined')
 from sessions order by number"""
 
 # In JSON text a quote inside a string is escaped, so no message can pass for a check's result.

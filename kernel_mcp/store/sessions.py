@@ -61,6 +61,12 @@ def lower_trust(db: Transaction, session: str) -> None:
     db.execute("update sessions set config = json_set(config, '$.trust', 'local') where id = ?", [session])
 
 
+def mark_unconfined(db: Transaction, session: str) -> None:
+    """Record that a server which runs host code with no jail has served this session."""
+    query = "update sessions set config = json_set(config, '$.unconfined', json('true')) where id = ?"
+    db.execute(query, [session])
+
+
 def ledger_account(db: Transaction, session: str) -> Account:
     """Return the session's budget account, whose changes commit with this transaction."""
     return Account(db.conn, session)

@@ -96,6 +96,12 @@ class Caller:
         assert "refused" not in reply, reply
         return reply
 
+    def patiently(self, tool, **arguments):
+        """Call again while the reply is pending, as a build by nvcc on a busy host may be."""
+        while (reply := self.call(tool, **arguments))["status"] == "pending":
+            continue
+        return reply
+
     def refused(self, tool, **arguments):
         return self.soon(tool, **arguments).result()["refused"]
 

@@ -73,7 +73,8 @@ def test_the_tools_pages_calls_get_replies_with_the_status_and_the_fields_that_i
 
 
 def test_the_tools_page_has_every_resource():
-    assert [each.uri for each in resources.list_resources(["SESSION"]) if each.uri not in page("tools")] == []
+    listed = [each for best in ("best.cu", "best.py") for each in resources.list_resources({"SESSION": best})]
+    assert [each.uri for each in listed if each.uri not in page("tools")] == []
 
 
 def test_the_budgets_page_has_every_limit_with_its_default_and_every_preset():

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.kernel_mcp.host_code.sources import LAUNCHER
 from tests.kernel_mcp.support import WRONG, command, kernel, real_server, report
 
 RELEASED = Path(__file__).with_name("released")
@@ -33,9 +34,10 @@ def test_its_runs_verify_and_read_as_they_were_written(stored):
     command("replay", stored / "run-001/best-case-1.json", "--device", "sim")
 
 
-def test_its_open_session_goes_on_to_an_audited_winner(stored):
+def test_its_open_session_goes_on_to_an_audited_winner_with_device_code_alone(stored):
     with real_server(stored, "--agent", "second") as agent:
         assert agent.start()["budget"]["submissions"]["used"] == 1
+        assert "took no host code" in agent.call("compile", source=LAUNCHER)["error"]
         assert agent.submit(128)["is_best"]
         assert agent.call("finish")["audit"]["status"] == "passed"
         assert agent.session == "run-002"

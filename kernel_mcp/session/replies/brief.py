@@ -1,20 +1,21 @@
 """What an agent is told of its task. Nothing here reads a holdout case."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+from harness.model.artifact import Language
 from harness.model.buffers import Buffer
 from harness.model.device import DeviceInfo
 from harness.model.locked_task import LockedTask
-from harness.sources import DIRECTIVE_HELP
 from harness.task import Task
 from kernel_mcp.evidence.documents import Document, vendor_fields
 from kernel_mcp.session.replies.fields import rounded, vendor_time
+from kernel_mcp.session.replies.languages import language_fields
 
 _RULES = (
     "The score is the geometric-mean speed-up over {} on the performance cases. Every launch gets new values, "
     "poisoned outputs and read-only inputs, and is checked. The leader is finally audited on hidden shapes and "
-    "values, so a kernel and its @launch rule must be right for {}."
+    "values, so a kernel and its {} must be right for {}."
 )
 _WITHOUT_DOMAIN = "any shape that `assume` allows"
 _WITH_DOMAIN = (
@@ -25,7 +26,9 @@ _WITH_DOMAIN = (
 _BIAS = " `max_bias` is how far an output's errors may lean one way on average, as a share of its tolerance."
 
 
-def brief(task: Task, lock: LockedTask, starting_source: str | None) -> Document:
+def brief(
+    task: Task, lock: LockedTask, starting_source: str | None, languages: Sequence[Language]
+) -> Document:
     """Return the task as `start_session` describes it: buffers, visible cases, device, rules and source."""
     first, device = task.visible_cases[0], lock.device
     cases = []
@@ -71,11 +74,12 @@ def brief(task: Task, lock: LockedTask, starting_source: str | None) -> Document
         },
         "rules": _RULES.format(
             "c0" if starting_source else "the vendor call (there is no c0)",
+            "@launch rule" if list(languages) == ["device"] else "launches",
             _WITHOUT_DOMAIN if task.domain is None else _WITH_DOMAIN,
         )
         + (_BIAS if any(buffer.max_bias < 1 for buffer in first.buffers) else ""),
-        "directives": DIRECTIVE_HELP,
-        "guides": _guides(device),
+        **language_fields(task, languages),
+        "guides": _guides(device, languages),
         **({"candidate": "c0", "source": starting_source} if starting_source else {}),
     }
 
@@ -92,10 +96,12 @@ def _for_json(scalars: Mapping[str, int | float | list[int | float]]) -> Documen
     }
 
 
-def _guides(device: DeviceInfo) -> dict[str, str]:
+def _guides(device: DeviceInfo, languages: Sequence[Language]) -> dict[str, str]:
     """Return the guides that are of use on this device, by URI."""
     guides = {"kernel://guide": "Making a kernel faster."}
-    if device.traits.is_hardware:
+    if "python" in languages:
+        guides["kernel://guide/triton"] = "Triton and PyTorch extensions."
+    if device.traits.is_hardware and "device" in languages:
         guides["kernel://guide/tile"] = "CUDA Tile C++ kernels, launched as <<<grid, 1>>>."
         if device.arch == "sm_90a":
             guides["kernel://guide/hopper"] = "@tensor_map, TMA, wgmma and @launch cluster(2)."
@@ -104,7 +110,7 @@ def _guides(device: DeviceInfo) -> dict[str, str]:
 
 def _terms(buffer: Buffer) -> Document:
     terms = {"direction", "alignment"} | {
-        name for name in ("padding", "max_mismatches") if getattr(buffer, name)
+        name for name in ("padding", "max_mismatches", "static") if getattr(buffer, name)
     }
     if buffer.is_written and buffer.element.is_float:
         terms |= {"atol", "rtol"} | ({"max_bias"} if buffer.max_bias < 1 else set())

@@ -7,6 +7,7 @@ from harness.model.profile import LaunchProfile, Profile
 from harness.model.sweep import Sweep, Tried, describe_values
 from harness.task import Case, Task
 from kernel_mcp.evidence.documents import Document
+from kernel_mcp.evidence.host_code import UNVERIFIED_LIBRARY
 from kernel_mcp.session.replies.fields import rounded
 
 _SHOWN_LAUNCHES = 6
@@ -21,6 +22,10 @@ def profile_fields(profile: Profile, case: Case) -> Document:
     fields["launches"] = [_launch(launch) for launch in profile.launches[:_SHOWN_LAUNCHES]]
     if len(profile.launches) > _SHOWN_LAUNCHES:
         fields["cut"] = f"Of {len(profile.launches)} launches the first are shown. The findings cover all."
+    if profile.launches_left_out:
+        fields["cut"] = "Only the longest launches are shown, and the findings are for those."
+    if any(launch.library for launch in profile.launches):
+        fields["unverified"] = UNVERIFIED_LIBRARY
     return {**rounded(fields), "findings": [advice.model_dump() for advice in profile.findings]}
 
 

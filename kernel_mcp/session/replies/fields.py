@@ -8,6 +8,7 @@ from harness.model.locked_task import LockedTask
 from harness.model.outcome import Measurement, Outcome
 from harness.task import Task
 from kernel_mcp.evidence.documents import Document, audit_fields, speedup_fields
+from kernel_mcp.evidence.host_code import case_host_fields, host_fields
 from kernel_mcp.evidence.remarks import margin_remark
 from kernel_mcp.session.replies.paging import PAGE_BYTES, page
 from kernel_mcp.store.ranking import SessionState
@@ -29,7 +30,9 @@ def rounded(value: Any) -> Any:
 
 
 def build_fields(build: Build) -> Document:
-    fields: Document = {}
+    fields: Document = {"language": build.language}
+    if build.confinement == "unconfined":
+        fields["unconfined"] = True
     if build.diagnostics:
         shown = build.diagnostics[:_SHOWN_DIAGNOSTICS]
         fields["diagnostics"] = [diagnostic.model_dump(exclude_defaults=True) for diagnostic in shown]
@@ -90,10 +93,16 @@ def _measurement_fields(measurement: Measurement, task: Task, lock: LockedTask, 
             "baseline_ms": case.baseline_ms,
             **vendor_time(lock, case.case_index),
             "speedup": case.speedup.value,
+            **case_host_fields(case),
         }
         for case in measurement.cases
     ]
-    fields = {**speedup_fields(measurement), "cases": cases, "cache": measurement.cache}
+    fields = {
+        **speedup_fields(measurement),
+        **host_fields(measurement),
+        "cases": cases,
+        "cache": measurement.cache,
+    }
     if measurement.against_leader:
         fields[f"speedup_vs_{rival}"] = measurement.against_leader.value
     if against_vendor := lock.speedup_vs_vendor(measurement.speedup.value):
@@ -160,5 +169,5 @@ def _leader(state: SessionState) -> Document:
     fields: Document = {"iteration": 0, "candidate": baseline, "speedup": 1.0, "latency_ms": lock.baseline_ms}
     if leader and best:
         identity = {"iteration": leader.iteration, "candidate": f"c{leader.candidate}"}
-        fields = identity | speedup_fields(best) | {"latency_ms": best.latency_ms}
+        fields = identity | speedup_fields(best) | {"latency_ms": best.latency_ms} | host_fields(best)
     return fields | ({"speedup_vs_vendor": ratio} if (ratio := state.speedup_vs_vendor) else {})

@@ -1,5 +1,8 @@
 """The sentence that ends each reply, and tells the agent what to do next."""
 
+from collections.abc import Sequence
+
+from harness.model.artifact import Language
 from harness.model.outcome import Outcome
 from kernel_mcp.evidence.documents import nvcc_fields
 from kernel_mcp.evidence.remarks import fails_to_beat_nvcc, margin_remark, nvcc_remark
@@ -8,6 +11,10 @@ from kernel_mcp.store.ranking import SessionState
 from kernel_mcp.store.rows import CandidateRow, SubmissionRow
 
 AFTER_NO_TOOLCHAIN = "Nothing was charged. Tell the user, and go on with ordinary CUDA."
+
+AFTER_UNSUPPORTED_HOST_CODE = (
+    "Only its device seconds were charged. Write it without that, or in another language."
+)
 
 AFTER_READING = "Go on with your task."
 
@@ -20,10 +27,14 @@ def after_start(state: SessionState) -> str:
     return "Write a faster kernel and call compile; check it with time; submit only what is right and faster."
 
 
+def after_refused_language(allowed: Sequence[Language]) -> str:
+    return f"Nothing was charged. Write it in {' or '.join(allowed)}, as the brief shows."
+
+
 def after_compile(candidate: CandidateRow) -> str:
     if candidate.build.status == "ok":
         return f"Call time with candidate={candidate.name}: it validates, then measures."
-    if candidate.build.status == "timeout":
+    if candidate.build.status == "timeout" and candidate.build.language == "device":
         return "The compiler ran out of time. Unroll less, or simplify the templates, and compile again."
     return f"Fix it and compile again; base={candidate.name} with edits saves sending the whole file."
 
@@ -31,6 +42,8 @@ def after_compile(candidate: CandidateRow) -> str:
 def after_outcome(tool: str, candidate: CandidateRow, outcome: Outcome) -> str:
     if outcome.status == "unstable":
         return f"This says nothing of the kernel. Call {tool} again."
+    if outcome.status == "unsupported" and candidate.build.language != "device":
+        return AFTER_UNSUPPORTED_HOST_CODE
     if outcome.status == "unsupported":
         return "Nothing was charged. This kernel needs a GPU: write it without that feature."
     if outcome.status != "ok":

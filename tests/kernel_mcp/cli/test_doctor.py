@@ -32,11 +32,22 @@ def test_a_newer_nvrtc_is_advised_only_before_13_1(version, is_advised):
 
 def test_a_missing_nvcc_is_a_warning_only_on_a_gpu(monkeypatch):
     monkeypatch.setattr(doctor, "find_tool", lambda name: None)
-    assert doctor._nvcc(is_used=False)[1:] == ("ok", "Not found. Only an audit on a GPU uses it.")
+    monkeypatch.setattr(doctor, "version_of", lambda name: None)
+    assert doctor._nvcc(is_used=False)[1:] == ("ok", "Not found. Here, only `cuda` candidates use it.")
     monkeypatch.setitem(devices.TRAITS, "sim", dataclasses.replace(devices.TRAITS["sim"], is_hardware=True))
     ((result, detail),) = rows("nvcc")
     assert result == "warning"
     assert "put it on PATH" in detail
+
+
+def test_each_language_has_a_row_that_says_what_it_lacks(monkeypatch):
+    monkeypatch.setattr(
+        Referee, "lacking", lambda self, name: "It needs a GPU." if name == "python" else None
+    )
+    checks = report("doctor", "--device", "sim")["checks"]
+    found = {row["check"]: (row["result"], row["detail"]) for row in checks if "language" in row["check"]}
+    assert [result for result, _ in found.values()] == ["ok", "ok", "warning"]
+    assert found["language python"] == ("warning", "Off. It needs a GPU.")
 
 
 def test_a_machine_that_compiles_but_cannot_run_a_kernel_fails(tmp_path, monkeypatch):

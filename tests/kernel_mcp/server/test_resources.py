@@ -5,7 +5,7 @@ from mcp import MCPError
 
 from tests.kernel_mcp.support import kernel
 
-SHARED = ("guide", "guide/hopper", "guide/tile", "device")
+SHARED = ("guide", "guide/hopper", "guide/tile", "guide/triton", "device")
 
 
 def test_every_listed_resource_can_be_read_as_its_type(agent):
@@ -15,7 +15,7 @@ def test_every_listed_resource_can_be_read_as_its_type(agent):
     templates = agent.ask("list_resource_templates").resource_templates
     assert [
         t.uri_template.format(session=agent.session) for t in templates if "{name}" not in t.uri_template
-    ] == [f"kernel://{path}" for path in own]
+    ] == [f"kernel://{path}" for path in (*own[:3], f"sessions/{agent.session}/best.py", own[3])]
     for resource in listed:
         (content,) = agent.ask("read_resource", resource.uri).contents
         assert content.mime_type == resource.mime_type

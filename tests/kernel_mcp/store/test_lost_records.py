@@ -45,6 +45,13 @@ def test_a_database_older_than_the_runs_gives_no_budget_back(run, sql, lacks):
         serve_on(run.parent)
 
 
+def test_a_lost_submission_in_python_is_noticed_too(run):
+    (run / "candidate-7.cu").rename(run / "candidate-7.py")
+    edit(run.parent, "delete from submissions where iteration = 7")
+    with pytest.raises(MachineError, match="has no record of submission 7"):
+        serve_on(run.parent)
+
+
 def test_a_users_own_files_and_runs_from_before_an_earlier_loss_are_no_loss(run):
     (run / "candidate-8.cu").write_text("// mine")
     shutil.copytree(run, run.parent / "run-000")

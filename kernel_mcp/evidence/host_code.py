@@ -1,0 +1,61 @@
+"""What replies and files say of host code, beside a score."""
+
+import math
+from statistics import fmean
+from typing import Any
+
+from harness.model.outcome import CaseTime, Measurement
+from kernel_mcp.text import duration
+
+UNCONFINED = (
+    "Host code ran with no jail (--unconfined), so it could have read the answers or changed this record."
+)
+UNVERIFIED = (
+    "host_ms and library_share are the jail's own report, and are not scored. A kernel's name is no proof of "
+    "whose it is."
+)
+UNVERIFIED_LIBRARY = "library is the jail's own report. A kernel's name is no proof of whose it is."
+
+
+def host_fields(measurement: Measurement | None) -> dict[str, Any]:
+    """Return the host's time and the libraries' share over all scored cases, or nothing for device code."""
+    cases = [case for case in measurement.cases if case.host_ms is not None] if measurement else []
+    if not (measurement and cases):
+        return {}
+    shares = [case.library_share for case in cases if case.library_share is not None]
+    fields = {
+        "host_ms": math.prod((case.host_ms or 0.0) ** (1 / len(cases)) for case in cases),
+        "library_share": fmean(shares) if shares else None,
+        "unverified": UNVERIFIED,
+    }
+    worst = max(cases, key=lambda case: (case.host_ms or 0.0) - case.latency_ms)
+    # The simulator has no GPU's time to set the host's against.
+    if worst.host_ms and worst.host_ms > worst.latency_ms and measurement.timer != "model":
+        fields["host_warning"] = (
+            f"On case {worst.case_index} a call takes the host {duration(worst.host_ms)}, and the GPU only "
+            f"{duration(worst.latency_ms)}. An application gets this speed only from a CUDA graph, or with other "
+            "work queued ahead."
+        )
+    return fields
+
+
+def case_host_fields(case: CaseTime | None) -> dict[str, float | None]:
+    """Return one case's `host_ms` and `library_share`, or nothing for device code."""
+    if case is None or case.host_ms is None:
+        return {}
+    return {"host_ms": case.host_ms, "library_share": case.library_share}
+
+
+def host_remarks(fields: dict[str, Any]) -> list[str]:
+    """Return sentences for a person, from a document that may hold `host_fields` and `unconfined`."""
+    remarks = []
+    if "host_ms" in fields:
+        share = fields["library_share"]
+        libraries = "" if share is None else f", and {share:.0%} of the kernels' time is in a library's"
+        remarks.append(
+            f"A call takes the host {duration(fields['host_ms'])}, which is not scored{libraries}. That is the "
+            "jail's own report, unverified: a kernel's name is no proof of whose it is."
+        )
+    if "host_warning" in fields:
+        remarks.append(fields["host_warning"])
+    return remarks + [UNCONFINED] * bool(fields.get("unconfined"))
