@@ -1,6 +1,7 @@
 """Sessions on a real Ray cluster, which this starts on loopback."""
 
 import os
+import socket
 import subprocess
 import sys
 import tempfile
@@ -8,9 +9,11 @@ import tempfile
 import pytest
 
 from harness.common.processes import python_environment
+from harness.machine import lacking_on_nodes
 from kernel_mcp.server.app import App
 from kernel_mcp.session.manager import SessionManager
 from kernel_mcp.settings import Settings
+from tests.kernel_mcp.host_code.sources import LAUNCHER, require
 from tests.kernel_mcp.support import AFFINE, RIGHT, WRONG, calling, counting, until
 
 
@@ -58,6 +61,20 @@ def test_a_session_survives_its_actors_being_killed_mid_job_and_is_charged_once(
     assert (summary["attempt_count"], summary["budget"]["submissions"]["used"]) == (3, 3)
     assert summary["cost"]["server_faults"] == 0
     assert not list((tmp_path / "cache").rglob("*.bin"))
+
+
+def test_host_code_is_built_here_and_recorded_on_a_node_which_says_what_it_lacks(address, tmp_path):
+    require("cuda")
+    settings = Settings(tmp_path / "results", {"affine": AFFINE}, "sim", ray=address)
+    with (
+        SessionManager(settings) as manager,
+        calling(App(settings, manager).server, settings.results) as agent,
+    ):
+        assert agent.start()["languages"] == ["device", "cuda"]
+        name = agent.patiently("compile", source=LAUNCHER)["candidate"]
+        assert agent.patiently("validate", candidate=name)["status"] == "ok"
+        lacking = lacking_on_nodes(manager.referee.devices, "python", is_confined=True)
+    assert f"node {socket.gethostname()} cannot record it. It needs a GPU" in lacking
 
 
 def test_without_the_flag_nothing_imports_ray(tmp_path):
