@@ -99,7 +99,8 @@ def test_every_path_on_the_architecture_page_exists():
 
 def test_every_link_between_pages_leads_to_a_file_and_a_heading():
     for file in (DOCS.parent / "README.md", *DOCS.glob("*.md")):
-        for path, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]+))?\)", file.read_text()):
+        prose = re.sub(r"```.*?```", "", file.read_text(), flags=re.DOTALL)
+        for path, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]+))?\)", prose):
             target = file.parent / path if path else file
             assert target.exists(), (file.name, path)
             headings = re.findall(r"^#+ (.+)", target.read_text(), re.MULTILINE) if anchor else []

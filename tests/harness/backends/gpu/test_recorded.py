@@ -1,0 +1,113 @@
+"""The parts of recording and replaying on a GPU that need none."""
+
+import base64
+import itertools
+import shutil
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from harness.backends.gpu.cupti import Record, cupti_library
+from harness.backends.gpu.layouts import fixed_layout, fixed_sites
+from harness.backends.gpu.recorded_cubins import inspect_cubin
+from harness.backends.gpu.recorded_steps import assign_streams
+from harness.backends.gpu.recorder import window
+from harness.backends.gpu.timers import timing_of
+from harness.backends.interface import Unloadable
+from harness.compile.nvrtc import run_nvrtc
+from harness.model.buffers import Buffer
+from harness.model.recording import Fill
+from harness.record.native import cuda_headers, native_library
+
+PAGE = 2 << 20
+BUFFERS = (
+    Buffer(name="x", dtype="float32", shape=(1000,)),
+    Buffer(name="whole_pages", dtype="uint8", shape=(2 * PAGE,)),
+    Buffer(name="empty", dtype="uint8", shape=(0,)),
+    Buffer(name="y", dtype="float16", shape=(3,), direction="output", alignment=2, padding=10),
+)
+
+
+def cubin_of(source):
+    cuda_headers()  # This loads NVRTC.
+    output = run_nvrtc(source, ["--gpu-architecture=sm_90"], [], {})
+    assert output["cubin"], output["log"]
+    return base64.b64decode(output["cubin"])
+
+
+def streams_of(*afters, most=8):
+    return assign_streams([Fill(0, 0, 1, 1, after=after) for after in afters], most)
+
+
+def test_a_chain_of_steps_stays_on_one_stream_and_branches_get_their_own():
+    assert streams_of((), (0,), (1,)) == [0, 0, 0]
+    assert streams_of((), (0,), (0,), (1, 2), (3,)) == [0, 0, 1, 0, 0]
+    assert streams_of((), (), (0,), (1,)) == [0, 1, 0, 1]
+
+
+def test_branches_past_the_limit_share_the_stream_that_has_waited_longest():
+    assert streams_of((), (), (), (), (), most=2) == [0, 1, 0, 1, 0]
+
+
+def test_a_span_runs_from_the_first_start_to_the_last_end_of_kernels_and_copies():
+    kernels = [Record(20, 90, True, 8), Record(30, 40, True, 7)]
+    assert timing_of(kernels, []) == (70, (10, 70))
+    assert timing_of(kernels, [Record(5, 15, False), Record(95, 105, False)]).ns == 100
+
+
+@pytest.mark.parametrize("placement", ["open", "start", "end", "random"])
+def test_fixed_buffers_are_aligned_apart_and_in_the_window(placement):
+    spans, sites = fixed_layout(BUFFERS, placement, PAGE), fixed_sites(BUFFERS, placement, PAGE)
+    for buffer in BUFFERS:
+        (start, site), span = sites[buffer.name], spans[buffer.name]
+        assert span.address % buffer.alignment == 0
+        assert window.BUFFERS_START < start <= span.address <= span.end + buffer.padding <= start + site.size
+    for (first, site), (second, _) in itertools.pairwise(sites.values()):
+        assert second - first - site.size >= 4 * PAGE
+
+
+def test_the_timed_placement_has_the_addresses_of_the_one_that_ends_at_unmapped_memory():
+    assert fixed_layout(BUFFERS, "random", PAGE) == fixed_layout(BUFFERS, "end", PAGE)
+    assert (fixed_layout(BUFFERS, "end", PAGE)["y"].end + 10) % PAGE == 0
+
+
+def test_the_jailed_process_maps_new_memory_in_the_lower_half_of_the_window():
+    code = (
+        "import ctypes, mmap; from harness.backends.gpu.recorder import bench, window;"
+        "bench._fill_addresses_above(window.MIDDLE); held = mmap.mmap(-1, 32 << 20);"
+        "print(ctypes.addressof(ctypes.c_char.from_buffer(held)))"
+    )
+    address = int(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout)
+    assert window.START <= address < window.MIDDLE
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="it needs g++")
+def test_the_recorder_builds_against_the_installed_headers():
+    library, source = cupti_library(), Path(window.__file__).with_name("recorder.cpp")
+    built = native_library(source, (library.parents[1] / "include", *cuda_headers()), (library,))
+    assert b"recorder_attach" in built
+
+
+def test_a_variable_that_starts_with_an_address_is_found():
+    source = "__device__ int z[4]; __device__ int* at[2] = {0, z}; __global__ void k() { *at[1] = 1; }"
+    assert inspect_cubin(cubin_of(source)).addresses_in == {"at": [8]}
+
+
+def test_a_cubin_that_uses_the_device_heap_is_unsupported():
+    with pytest.raises(Unloadable, match="device malloc") as raised:
+        inspect_cubin(cubin_of("__global__ void k(void** p) { *p = malloc(8); }"))
+    assert raised.value.failure.status == "unsupported"
+
+
+def test_a_cubin_whose_tables_reach_past_its_end_is_refused():
+    whole = cubin_of("__global__ void k(int* p) { *p = 1; }")
+    inspect_cubin(whole)
+    (table,) = struct.unpack_from("<Q", whole, 0x28)
+    overlong = bytearray(whole)
+    struct.pack_into("<Q", overlong, table + 64 + 32, len(whole))
+    for image in (b"", b".version 8.0", whole[: len(whole) // 2], bytes(overlong)):
+        with pytest.raises(Unloadable, match="damaged"):
+            inspect_cubin(image)
