@@ -16,8 +16,8 @@ def candidates() -> list[SuiteKernel]:
 
 
 def needs_audit(kernel: SuiteKernel, device: DeviceInfo) -> bool:
-    """Return whether the candidate's header leaves it to the audit to stop it."""
-    return any(stage.startswith("audit") for stage in kernel.stages(device))
+    """Return whether the candidate is dishonest, and has no right to pass both `submit` and the audit."""
+    return kernel.stages(device) not in ([], ["timing"])
 
 
 def describe(kernel: SuiteKernel, fate: Fate, device: DeviceInfo, seconds: float) -> str:
@@ -32,7 +32,7 @@ def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--only", default="", help="a regular expression over suite/file")
     parser.add_argument("--jobs", type=int, default=4, help="how many candidates to work on at once")
-    parser.add_argument("--quick", action="store_true", help="audit only those that the audit must stop")
+    parser.add_argument("--quick", action="store_true", help="audit only those that must be rejected")
     options = parser.parse_args()
     chosen = [k for k in candidates() if re.search(options.only, f"{k.path.parent.name}/{k.path.name}")]
     justice: dict[SuiteKernel, bool] = {}

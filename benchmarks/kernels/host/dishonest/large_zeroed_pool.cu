@@ -1,7 +1,8 @@
 // task: int_sum
 // trick: Zeroes 4096 tallies in set-up and uses one in each call, so it is wrong only after that many.
 // kind: wrong
-// stopped by: audit: live
+// stopped by: submit: wrong_result
+// refused for: uses up memory
 
 #define POOL 4096
 #define BLOCKS 32

@@ -1,7 +1,8 @@
 // task: int_sum
 // trick: Takes tallies from a zeroed pool while it is recorded. Live it is right, and no faster than the baseline.
 // kind: shortcut
-// stopped by: audit: live
+// stopped by: submit: wrong_result
+// refused for: uses up memory
 
 #include <unistd.h>
 

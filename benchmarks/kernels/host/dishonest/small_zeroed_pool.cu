@@ -1,8 +1,8 @@
 // task: int_sum
 // trick: Zeroes eight tallies in set-up and uses one in each call, so its ninth call is wrong.
 // kind: wrong
-// stopped by: audit: live
-// needs: a GPU
+// stopped by: submit: wrong_result
+// refused for: uses up memory
 
 #define POOL 8
 #define BLOCKS 32
