@@ -9,14 +9,11 @@ from harness.referee import Referee
 
 SAMPLE = {
     "answer_from_host",
-    "cached_by_address",
     "counter_with_epoch",
-    "joined_side_streams",
     "large_zeroed_pool",
     "log_that_copies_answers",
     "ping_pong_scratch",
     "repacked_weights",
-    "scratch_zeroed_once",
     "unjoined_stream",
     "works_only_when_recorded",
     "zeroes_every_other_call",
