@@ -13,7 +13,7 @@ from kernel_mcp.evidence.documents import Document
 from kernel_mcp.store.rows import SessionRow
 
 _NOT_OFFERED = "The operator has not allowed it, and can with --languages (in an arena, `languages`)."
-_NEW_SESSION = "A session keeps the languages that it opened with."
+_NEW_SESSION = "(A session keeps the languages that it opened with.)"
 _BEFORE_HOST_CODE = (
     "The session was opened by a release that took no host code. Ask the operator for a new trial."
 )
@@ -49,7 +49,7 @@ class Languages:
         reasons = session.config.get("refused_languages", {})
         return cls(
             {
-                language: f"{_NEW_SESSION} {reasons[language]}" if language in reasons else _BEFORE_HOST_CODE
+                language: f"{reasons[language]} {_NEW_SESSION}" if language in reasons else _BEFORE_HOST_CODE
                 for language in LANGUAGES
                 if language not in session.languages
             }

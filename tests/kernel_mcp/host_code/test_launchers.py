@@ -100,7 +100,7 @@ def test_the_fastest_right_launcher_is_the_audited_winner(hosted):
     assert [replies[name]["status"] for name in ("first", "wrong", "second")] == ["ok", "wrong_result", "ok"]
     audit = replies["finish"]["audit"]
     assert (audit["status"], audit["iteration"], audit["checks"]["holdout"]) == ("passed", 3, "passed")
-    assert audit["checks"]["live"] != "failed"
+    assert audit["checks"]["live"] == "passed"
     assert hosted.best == (hosted.folder / "best.cu").read_text() == LAUNCHER
     assert read_results(hosted.results)[0].winner == LAUNCHER
 
