@@ -198,7 +198,7 @@ class Shadow:
             self._report(group, who, cells, overlaps & changes, "writes", before)
         if self._readers is not None and self._readers_clock >= order.settled:
             for keys, flip in zip(self._readers[:, cells], (0, 1023), strict=True):
-                threads = ((keys >> 29 & 31) << 5 | keys & 31) ^ flip
+                threads = ((keys >> 29 & 31) << 5 | keys & 31) ^ flip * (keys != 0)  # Zero means no reader.
                 racing = order.unordered(group, who, threads, keys >> 5 & _CLOCK_MASK) & (keys != 0)
                 self._report(group, who, cells, racing & changes, "writes", threads << 1, "read")
         stamp = (_IN_FLIGHT if kind == "async" else order.clock) << 32 | (kind == "strong")
