@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import json
+import operator
 import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from harness.backends.sim.faults import Stop, stopping_on_gaps
-from harness.backends.sim.stand_in.api import CudaError, RuntimeApi, Unreplayable
+from harness.backends.sim.stand_in.api import RuntimeApi
+from harness.backends.sim.stand_in.errors import CudaError, Unreplayable
 from harness.backends.sim.stand_in.lazy_device import LazyDevice
 from harness.backends.sim.stand_in.log import LogWriter
 from harness.model.artifact import Kernel
@@ -70,16 +72,16 @@ class SimBench:
                 data = self._log.store(self._device.read(Span(address, size)))
                 self._log.write("prepared", address=address, data=data)
             for module in self._device.modules:
-                self._api.log_variables(module)
+                self._api.kernels.log_variables(module)
 
     def start_call(self) -> None:
         with self._device_held():
             self._log.write("call")
-            self._api.is_logging = True
+            self._api.streams.is_logging = True
 
     def end_call(self, returned: Mapping[str, int]) -> None:
         with self._device_held():
-            self._api.is_logging = False
+            self._api.streams.is_logging = False
             self._log.write("return", outputs=dict(returned))
             self._log.flush()
 
@@ -96,7 +98,7 @@ class SimBench:
         """Answer one call of the runtime with an error code. An exception that leaves here ends the process."""
         with self._device_held(), stopping_on_gaps():
             try:
-                result[0] = getattr(self._api, name.decode())(*words[:count]) or 0
+                result[0] = operator.attrgetter(name.decode())(self._api)(*words[:count]) or 0
             except CudaError as error:
                 self._library.kernel_mcp_explain(str(error).encode())
                 return error.code

@@ -78,16 +78,16 @@ cudaError_t on_device(int device) {
 
 cudaError_t launch(const void* kernel, const Configuration& c, void** args, const std::vector<Attribute>& more = {}) {
     const unsigned extents[] = {c.grid.x, c.grid.y, c.grid.z, c.block.x, c.block.y, c.block.z};
-    return tell("launch", kernel, extents, c.shared_bytes, c.stream, args, more.data(), more.size());
+    return tell("kernels.launch", kernel, extents, c.shared_bytes, c.stream, args, more.data(), more.size());
 }
 
 cudaError_t copy(void* to, const void* from, size_t size, cudaMemcpyKind kind, cudaStream_t stream, bool is_async) {
-    return tell("copy", to, 0, from, 0, size, 1, kind, stream, is_async);
+    return tell("memory.copy", to, 0, from, 0, size, 1, kind, stream, is_async);
 }
 
 // Finds the address of part of a variable. A range that leaves the variable is refused by the copy.
 cudaError_t find_in_symbol(char** address, const void* symbol, size_t offset) {
-    const cudaError_t error = ask(address, "symbol_address", symbol);
+    const cudaError_t error = ask(address, "kernels.symbol_address", symbol);
     if (error == cudaSuccess) *address += offset;
     return error;
 }
@@ -118,7 +118,7 @@ void** __cudaRegisterFatBinary(void* wrapper) {
         const void* fatbin;
     };
     auto module = new void*;
-    ask(module, "load_module", static_cast<Wrapper*>(wrapper)->fatbin);
+    ask(module, "kernels.load_module", static_cast<Wrapper*>(wrapper)->fatbin);
     return module;
 }
 
@@ -130,11 +130,11 @@ char __cudaInitModule(void**) { return 1; }
 
 void __cudaRegisterFunction(void** module, const char* host, char*, const char* name, int, uint3*, uint3*, dim3*,
                             dim3*, int*) {
-    tell("register", *module, host, name);
+    tell("kernels.register", *module, host, name);
 }
 
 void __cudaRegisterVar(void** module, char* host, char*, const char* name, int, size_t, int, int) {
-    tell("register", *module, host, name);
+    tell("kernels.register", *module, host, name);
 }
 
 void __cudaRegisterManagedVar() { tell("refuse", "a __managed__ variable"); }
@@ -183,30 +183,30 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* c, const void* kernel,
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* a, const void* kernel) {
     if (const cudaError_t error = give(a, cudaFuncAttributes{})) return error;
-    if (const cudaError_t error = ask(&a->numRegs, "kernel_figure", kernel, "registers")) return error;
-    ask(&a->sharedSizeBytes, "kernel_figure", kernel, "static_shared_bytes");
-    ask(&a->localSizeBytes, "kernel_figure", kernel, "stack_bytes");
-    ask(&a->maxThreadsPerBlock, "kernel_figure", kernel, "most_threads");
-    ask(&a->maxDynamicSharedSizeBytes, "kernel_figure", kernel, "dynamic_shared_bytes");
+    if (const cudaError_t error = ask(&a->numRegs, "kernels.kernel_figure", kernel, "registers")) return error;
+    ask(&a->sharedSizeBytes, "kernels.kernel_figure", kernel, "static_shared_bytes");
+    ask(&a->localSizeBytes, "kernels.kernel_figure", kernel, "stack_bytes");
+    ask(&a->maxThreadsPerBlock, "kernels.kernel_figure", kernel, "most_threads");
+    ask(&a->maxDynamicSharedSizeBytes, "kernels.kernel_figure", kernel, "dynamic_shared_bytes");
     a->ptxVersion = a->binaryVersion = 10 * kMajor + kMinor;
     a->preferredShmemCarveout = cudaSharedmemCarveoutDefault;
     return cudaSuccess;
 }
 
 cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute attribute, int value) {
-    return attribute == cudaFuncAttributeMaxDynamicSharedMemorySize ? tell("allow_shared", kernel, value) : cudaSuccess;
+    return attribute == cudaFuncAttributeMaxDynamicSharedMemorySize ? tell("kernels.allow_shared", kernel, value) : cudaSuccess;
 }
 
 cudaError_t cudaFuncSetCacheConfig(const void*, cudaFuncCache) { return cudaSuccess; }
 
 cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void* kernel, int threads,
                                                           size_t shared_bytes) {
-    return ask(blocks, "occupancy", kernel, threads, shared_bytes);
+    return ask(blocks, "kernels.occupancy", kernel, threads, shared_bytes);
 }
 
 cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, const void* kernel, int threads,
                                                                    size_t shared_bytes, unsigned) {
-    return ask(blocks, "occupancy", kernel, threads, shared_bytes);
+    return ask(blocks, "kernels.occupancy", kernel, threads, shared_bytes);
 }
 
 // Errors
@@ -235,7 +235,7 @@ cudaError_t cudaGetDevice(int* device) { return give(device, 0); }
 
 cudaError_t cudaSetDevice(int device) { return on_device(device); }
 
-cudaError_t cudaDeviceSynchronize() { return tell("sync_device"); }
+cudaError_t cudaDeviceSynchronize() { return tell("streams.sync_device"); }
 
 cudaError_t cudaDeviceSetCacheConfig(cudaFuncCache) { return cudaSuccess; }
 
@@ -261,7 +261,7 @@ cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
 
 // Allocation
 
-cudaError_t cudaMalloc(void** address, size_t size) { return ask(address, "allocate", size); }
+cudaError_t cudaMalloc(void** address, size_t size) { return ask(address, "memory.allocate", size); }
 
 cudaError_t cudaMallocAsync(void** address, size_t size, cudaStream_t) { return cudaMalloc(address, size); }
 
@@ -272,36 +272,36 @@ cudaError_t cudaMallocPitch(void** address, size_t* pitch, size_t width, size_t 
 
 cudaError_t cudaFree(void* address) {
     if (address) cudaDeviceSynchronize();
-    return tell("free", address);
+    return tell("memory.free", address);
 }
 
-cudaError_t cudaFreeAsync(void* address, cudaStream_t) { return tell("free", address); }
+cudaError_t cudaFreeAsync(void* address, cudaStream_t) { return tell("memory.free", address); }
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
-    if (const cudaError_t error = ask(free, "free_bytes")) return error;
+    if (const cudaError_t error = ask(free, "memory.free_bytes")) return error;
     return give(total, chip("memory_bytes"));
 }
 
-cudaError_t cudaHostRegister(void* address, size_t size, unsigned) { return tell("pin", address, size); }
+cudaError_t cudaHostRegister(void* address, size_t size, unsigned) { return tell("memory.pin", address, size); }
 
-cudaError_t cudaHostUnregister(void* address) { return tell("unpin", address); }
+cudaError_t cudaHostUnregister(void* address) { return tell("memory.unpin", address); }
 
 cudaError_t cudaHostAlloc(void** address, size_t size, unsigned) {
     if (const cudaError_t error = give(address, std::aligned_alloc(256, size / 256 * 256 + 256))) return error;
-    return *address ? tell("pin", *address, size) : remember(cudaErrorMemoryAllocation);
+    return *address ? tell("memory.pin", *address, size) : remember(cudaErrorMemoryAllocation);
 }
 
 cudaError_t cudaMallocHost(void** address, size_t size) { return cudaHostAlloc(address, size, 0); }
 
 cudaError_t cudaFreeHost(void* address) {
-    const cudaError_t error = address ? tell("unpin", address) : cudaSuccess;
+    const cudaError_t error = address ? tell("memory.unpin", address) : cudaSuccess;
     if (error == cudaSuccess) std::free(address);
     return error;
 }
 
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* a, const void* address) {
     if (const cudaError_t error = give(a, cudaPointerAttributes{})) return error;
-    ask(&a->type, "memory_type", address);
+    ask(&a->type, "memory.memory_type", address);
     (a->type == cudaMemoryTypeDevice ? a->devicePointer : a->hostPointer) = const_cast<void*>(address);
     return cudaSuccess;
 }
@@ -309,7 +309,7 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* a, const void* addre
 // Memsets and copies
 
 cudaError_t cudaMemset2DAsync(void* address, size_t pitch, int value, size_t size, size_t rows, cudaStream_t stream) {
-    return tell("fill", address, pitch, value, size, rows, stream);
+    return tell("memory.fill", address, pitch, value, size, rows, stream);
 }
 
 cudaError_t cudaMemset2D(void* address, size_t pitch, int value, size_t size, size_t rows) {
@@ -332,19 +332,19 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t size, cudaMemcpyK
 
 cudaError_t cudaMemcpy2D(void* to, size_t pitch, const void* from, size_t from_pitch, size_t size, size_t rows,
                          cudaMemcpyKind kind) {
-    return tell("copy", to, pitch, from, from_pitch, size, rows, kind, 0, false);
+    return tell("memory.copy", to, pitch, from, from_pitch, size, rows, kind, 0, false);
 }
 
 cudaError_t cudaMemcpy2DAsync(void* to, size_t pitch, const void* from, size_t from_pitch, size_t size, size_t rows,
                               cudaMemcpyKind kind, cudaStream_t stream) {
-    return tell("copy", to, pitch, from, from_pitch, size, rows, kind, stream, true);
+    return tell("memory.copy", to, pitch, from, from_pitch, size, rows, kind, stream, true);
 }
 
 // Variables
 
-cudaError_t cudaGetSymbolAddress(void** address, const void* symbol) { return ask(address, "symbol_address", symbol); }
+cudaError_t cudaGetSymbolAddress(void** address, const void* symbol) { return ask(address, "kernels.symbol_address", symbol); }
 
-cudaError_t cudaGetSymbolSize(size_t* size, const void* symbol) { return ask(size, "symbol_size", symbol); }
+cudaError_t cudaGetSymbolSize(size_t* size, const void* symbol) { return ask(size, "kernels.symbol_size", symbol); }
 
 cudaError_t cudaMemcpyToSymbol(const void* symbol, const void* from, size_t size, size_t offset, cudaMemcpyKind kind) {
     char* to;
@@ -375,7 +375,7 @@ cudaError_t cudaMemcpyFromSymbolAsync(void* to, const void* symbol, size_t size,
 // Streams and events. A query always finds the work done, so it counts as a wait.
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
-    return ask(stream, "create_stream", !(flags & cudaStreamNonBlocking));
+    return ask(stream, "streams.create_stream", !(flags & cudaStreamNonBlocking));
 }
 
 cudaError_t cudaStreamCreate(cudaStream_t* stream) { return cudaStreamCreateWithFlags(stream, 0); }
@@ -386,7 +386,7 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, i
 
 cudaError_t cudaStreamGetFlags(cudaStream_t stream, unsigned* flags) {
     bool is_blocking;
-    if (const cudaError_t error = ask(&is_blocking, "is_blocking", stream)) return error;
+    if (const cudaError_t error = ask(&is_blocking, "streams.is_blocking", stream)) return error;
     return give(flags, is_blocking ? cudaStreamDefault : cudaStreamNonBlocking);
 }
 
@@ -394,29 +394,29 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status)
     return give(status, cudaStreamCaptureStatusNone);
 }
 
-cudaError_t cudaStreamDestroy(cudaStream_t stream) { return tell("destroy_stream", stream); }
+cudaError_t cudaStreamDestroy(cudaStream_t stream) { return tell("streams.destroy_stream", stream); }
 
-cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return tell("sync_stream", stream); }
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return tell("streams.sync_stream", stream); }
 
-cudaError_t cudaStreamQuery(cudaStream_t stream) { return tell("sync_stream", stream); }
+cudaError_t cudaStreamQuery(cudaStream_t stream) { return tell("streams.sync_stream", stream); }
 
-cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) { return tell("wait", event, stream); }
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) { return tell("streams.wait", event, stream); }
 
-cudaError_t cudaEventCreate(cudaEvent_t* event) { return ask(event, "create_event"); }
+cudaError_t cudaEventCreate(cudaEvent_t* event) { return ask(event, "streams.create_event"); }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) { return cudaEventCreate(event); }
 
-cudaError_t cudaEventDestroy(cudaEvent_t event) { return tell("destroy_event", event); }
+cudaError_t cudaEventDestroy(cudaEvent_t event) { return tell("streams.destroy_event", event); }
 
-cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) { return tell("mark", event, stream); }
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) { return tell("streams.mark", event, stream); }
 
 cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned) {
     return cudaEventRecord(event, stream);
 }
 
-cudaError_t cudaEventSynchronize(cudaEvent_t event) { return tell("sync_event", event); }
+cudaError_t cudaEventSynchronize(cudaEvent_t event) { return tell("streams.sync_event", event); }
 
-cudaError_t cudaEventQuery(cudaEvent_t event) { return tell("sync_event", event); }
+cudaError_t cudaEventQuery(cudaEvent_t event) { return tell("streams.sync_event", event); }
 
 // Nothing has run yet, so every span takes a millisecond.
 cudaError_t cudaEventElapsedTime(float* ms, cudaEvent_t, cudaEvent_t) { return give(ms, 1); }

@@ -20,11 +20,14 @@ from harness.backends.sim.memory import (
     GlobalMemory,
     slot_of,
 )
-from harness.backends.sim.ptx import Variable
+from harness.backends.sim.ptx import PtxModule, Variable
 from harness.backends.sim.steps import StepRunner, locate
 from harness.model.artifact import Kernel
 from harness.model.buffers import Buffer
 from harness.model.recording import Content, Copy, Fill, KernelLaunch, Span, Step
+
+_LITERALS = ("$str", "__unnamed_")
+"""How the names of the compiler's own strings begin. They are declared as writable variables."""
 
 
 @dataclass(frozen=True)
@@ -41,20 +44,17 @@ class LazyDevice:
         self.modules: dict[int, DecodedModule] = {}
         self.live: dict[int, int] = {}
         """The size of each allocation that has not been freed, by address."""
-        self._stateful: set[int] = set()
-        """The modules whose kernels can write a variable."""
+        self._has_exposed_a_variable = False
         self._pending: collections.deque[Step | Content | _Free] = collections.deque()
         self._slots = itertools.cycle(ALLOCATION_SLOTS)
 
     def load(self, ptx: bytes) -> int:
         """Load a module, and return its number."""
-        number, (code, is_stateful) = len(self.modules), _decoded(ptx)
+        number, code = len(self.modules), _decoded(ptx)
         if number == MOST_MODULES or len(code.module.variables) > MOST_VARIABLES:
             raise Unsupported("this many modules, or a module with this many variables")
         self.modules[number] = code
         self.memory.load(code.module, number)
-        if is_stateful:
-            self._stateful.add(number)
         return number
 
     def variables(self, module: int) -> Iterator[tuple[Variable, int]]:
@@ -64,10 +64,17 @@ class LazyDevice:
             if variable.space in ("global", "const") and variable.size:
                 yield variable, loaded.symbols[variable.name]
 
+    def expose(self, module: int, name: str) -> Span | None:
+        """Return a variable's span for the host code, which may then pass its address to any kernel."""
+        for variable, address in self.variables(module):
+            if variable.name == name:
+                self._has_exposed_a_variable |= variable.space == "global"
+                return Span(address, variable.size)
+        return None
+
     def place(self, buffers: Sequence[Buffer]) -> None:
         """Make a case's buffers, in place of the last one's."""
         self.settle()
-        self._pending.clear()
         self.memory.buffers = {}
         for buffer in buffers:
             self.memory.add_buffer(buffer)
@@ -126,22 +133,29 @@ class LazyDevice:
         if isinstance(work, Content | _Free):
             return False
         if isinstance(work, KernelLaunch):
-            return bool(self.live) or work.module in self._stateful or self._is_given_a_variable(work)
+            module = self.modules[work.module].module
+            return bool(self.live) or self._has_exposed_a_variable or _names_a_variable(module, work.symbol)
         address = work.address if isinstance(work, Fill | Copy) else work.content.address
         return slot_of(address) not in self.memory.buffers and not self.is_freed(address)
 
-    def _is_given_a_variable(self, launch: KernelLaunch) -> bool:
-        """Return whether a launch may reach a variable whose address the host code has taken."""
-        words = np.frombuffer(launch.parameters, np.uint64, len(launch.parameters) // 8)
-        return any(slot_of(int(word)) in self.memory.variables for word in words)
-
 
 @functools.lru_cache(maxsize=64)
-def _decoded(ptx: bytes) -> tuple[DecodedModule, bool]:
-    """Return a module, and whether anything in it names a writable variable other than a string."""
-    with stopping_on_gaps():
-        text = ptx.decode(errors="replace")
-        code = DecodedModule(text)
-    uses = collections.Counter(re.findall(r"[\w$]+", text))
-    writable = (name for name, variable in code.module.variables.items() if variable.space == "global")
-    return code, any(uses[name] > 1 and not name.startswith(("$str", "__unnamed_")) for name in writable)
+def _decoded(ptx: bytes) -> DecodedModule:
+    return DecodedModule(ptx.decode(errors="replace"))
+
+
+@functools.cache
+def _names_a_variable(module: PtxModule, kernel: str) -> bool:
+    """Return whether a kernel, or a function or table that it names, names a writable variable."""
+    seen, waiting = set[str](), {kernel}
+    while waiting:
+        seen.add(name := waiting.pop())
+        if variable := module.variables.get(name):
+            if variable.space == "global" and not name.startswith(_LITERALS):
+                return True
+            waiting.update(re.findall(r"[\w$]+", variable.initial))
+        elif function := module.functions.get(name):
+            operands = (o for each in function.body if not isinstance(each, str) for o in each.operands)
+            waiting.update(item.text for operand in operands for item in (operand, *operand.items))
+        waiting -= seen
+    return False
