@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 from pydantic import ValidationError
 
+from harness.compile.ptx import refused_features
 from harness.model.failure import Failure, FailureStatus
 from harness.model.recording import (
     Call,
@@ -44,6 +45,7 @@ _ATTRIBUTE_NAMES = {
     12: "a launch completion event",
 }
 _LIBRARY = re.compile(r"lib(cublas|cudnn|cufft|curand|cusolver|cusparse|cutensor|nccl|torch)(?!_python)")
+_PTX = re.compile(rb"\s*\.version")
 _GENERATED = re.compile(r"(triton)_(?:poi|red|per|tem|for|spl)_|(cupy)_")
 
 
@@ -117,7 +119,10 @@ class LogReader:
     def image_of(self, module: int) -> bytes:
         if module not in self._images:
             raise _damaged("a launch names an unknown module")
-        return self.bytes_of(self._images[module])
+        image = self.bytes_of(self._images[module])
+        for message, line in refused_features(image.decode(errors="replace")) if _PTX.match(image) else ():
+            raise Refused(f"{message.partition('. ')[0]}. Do that in the host code.", line=line)
+        return image
 
 
 def _parse(log: BinaryIO) -> Iterator[events.AnyEvent]:
