@@ -1,6 +1,8 @@
 // y = 2x + 1 as an application would launch it: with a struct by value, memory of its own and two kernels.
 #include <cstdio>
 
+constexpr int THREADS = 128;
+
 struct Shape {
     char tag;
     double unused;
@@ -22,7 +24,6 @@ __global__ void shift(const float* sums, float* y, int n) {
 }
 
 void launch(const float* x, float* y, int n) {
-    constexpr int THREADS = 128;
     const float values[] = {2, 1};
     const int blocks = (n + THREADS - 1) / THREADS;
     float* sums;
