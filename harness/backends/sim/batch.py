@@ -13,7 +13,7 @@ from harness.backends.sim.memory import (
     MEMORY_BYTES,
     WINDOW_SLOTS,
     GlobalMemory,
-    LoadedModule,
+    PlacedModule,
     Region,
     middle_of,
     padded,
@@ -36,7 +36,7 @@ class TrialContext(Protocol):
     """What running threads need of the trial that they belong to. `launch.Execution` provides it."""
 
     module: PtxModule
-    loaded: LoadedModule
+    loaded: PlacedModule
     memory: GlobalMemory
     is_lenient: bool
     printed: bytes

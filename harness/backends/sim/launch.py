@@ -12,7 +12,7 @@ from harness.backends.sim import chip, model
 from harness.backends.sim.batch import Batch
 from harness.backends.sim.decode import DecodedModule
 from harness.backends.sim.faults import Stop, Unsupported
-from harness.backends.sim.memory import GlobalMemory, LoadedModule, Region, padded
+from harness.backends.sim.memory import GlobalMemory, PlacedModule, Region, padded
 from harness.backends.sim.meter import Meter
 from harness.backends.sim.model import Tally
 from harness.backends.sim.ptx import Function, PtxModule
@@ -38,7 +38,7 @@ class Execution:
     """One trial in progress: its memory, what it has printed, and the work that it has used."""
 
     module: PtxModule
-    loaded: LoadedModule
+    loaded: PlacedModule
     """The module of the kernel that is running, and its addresses."""
 
     def __init__(self, memory: GlobalMemory, heartbeat: Heartbeat, timed: bool, is_lenient: bool) -> None:

@@ -91,7 +91,7 @@ class Region:
         return f"{self.buffer.count} elements{shape}"
 
 
-class LoadedModule:
+class PlacedModule:
     """A module's variables and functions, with their addresses. Those depend only on its `number`."""
 
     def __init__(self, module: PtxModule, number: int = 0) -> None:
@@ -130,14 +130,14 @@ class GlobalMemory:
         self.buffers: dict[int, Region] = {}
         self.allocations: dict[int, Region] = {}
         self.variables: dict[int, Region] = {}
-        self._modules: dict[int, LoadedModule] = {}
-        self._owners: dict[int, LoadedModule] = {}
+        self._modules: dict[int, PlacedModule] = {}
+        self._owners: dict[int, PlacedModule] = {}
         self._random = np.random.default_rng()
 
-    def load(self, module: PtxModule, number: int = 0) -> LoadedModule:
+    def load(self, module: PtxModule, number: int = 0) -> PlacedModule:
         """Give a module's variables their addresses, unless a module of this number has been loaded."""
         if number not in self._modules:
-            loaded = self._modules[number] = LoadedModule(module, number)
+            loaded = self._modules[number] = PlacedModule(module, number)
             self._owners |= dict.fromkeys(loaded.declared, loaded)
         return self._modules[number]
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from harness.backends.sim.faults import Stop, stopping_on_gaps
 from harness.backends.sim.stand_in.api import RuntimeApi
-from harness.backends.sim.stand_in.errors import CudaError, Unreplayable
+from harness.backends.sim.stand_in.errors import CallFailed, Unreplayable
 from harness.backends.sim.stand_in.lazy_device import LazyDevice
 from harness.backends.sim.stand_in.log import LogWriter
 from harness.model.artifact import Kernel
@@ -99,7 +99,7 @@ class SimBench:
         with self._device_held(), stopping_on_gaps():
             try:
                 result[0] = operator.attrgetter(name.decode())(self._api)(*words[:count]) or 0
-            except CudaError as error:
+            except CallFailed as error:
                 self._library.kernel_mcp_explain(str(error).encode())
                 return error.code
             except Unreplayable as error:

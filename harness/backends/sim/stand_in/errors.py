@@ -4,7 +4,7 @@ INVALID_VALUE, INVALID_CONFIGURATION, INVALID_PITCH, INVALID_SYMBOL, INVALID_DIR
 INVALID_FUNCTION, INVALID_HANDLE, OUT_OF_RESOURCES, COOPERATIVE_TOO_LARGE = 98, 400, 701, 720
 
 
-class CudaError(Exception):
+class CallFailed(Exception):
     """A call fails with one of the runtime's error codes. The text says more than CUDA's own would."""
 
     def __init__(self, code: int, detail: str) -> None:

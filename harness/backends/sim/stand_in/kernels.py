@@ -14,7 +14,7 @@ from harness.backends.sim.stand_in.errors import (
     INVALID_SYMBOL,
     INVALID_VALUE,
     OUT_OF_RESOURCES,
-    CudaError,
+    CallFailed,
     Unreplayable,
 )
 from harness.backends.sim.stand_in.fatbin import embedded_ptx
@@ -87,7 +87,7 @@ class KernelCalls:
     def allow_shared(self, host: int, size: int) -> None:
         most = chip.INFO.max_shared_bytes_per_block - self._kernel(host).static_shared_bytes
         if size > most:
-            raise CudaError(
+            raise CallFailed(
                 INVALID_VALUE, f"this kernel can have at most {most} bytes of dynamic shared memory"
             )
         self._dynamic_shared[host] = size
@@ -95,7 +95,7 @@ class KernelCalls:
     def occupancy(self, host: int, threads: int, shared_bytes: int) -> int:
         kernel = self._kernel(host)
         if not 0 < threads < 1 << 31:
-            raise CudaError(INVALID_VALUE, "a block needs at least one thread")
+            raise CallFailed(INVALID_VALUE, "a block needs at least one thread")
         if threads > self._thread_limit(host) or shared_bytes > self._shared_limit(host):
             return 0
         launch = Launch(kernel="", grid=(1, 1, 1), block=(threads, 1, 1), shared_bytes=shared_bytes)
@@ -134,21 +134,21 @@ class KernelCalls:
         name, threads = launch.kernel, math.prod(launch.block)
         if not chip.has_legal_shape(launch):
             detail = f"{name} is launched with the grid {launch.grid} and the block {launch.block}"
-            raise CudaError(INVALID_CONFIGURATION, detail)
+            raise CallFailed(INVALID_CONFIGURATION, detail)
         if threads > (most := self._most_threads[self._registered[host]]):
-            raise CudaError(INVALID_VALUE, f"{name} has {threads} threads, but its launch bounds say {most}")
+            raise CallFailed(INVALID_VALUE, f"{name} has {threads} threads, but its launch bounds say {most}")
         if launch.shared_bytes > (most := self._shared_limit(host)):
             detail = f"{name} may have {most} bytes of dynamic shared memory, until cudaFuncSetAttribute allows more"
-            raise CudaError(INVALID_VALUE, detail)
+            raise CallFailed(INVALID_VALUE, detail)
         if not (per_sm := chip.blocks_per_sm(self._kernel(host), launch)):
-            raise CudaError(OUT_OF_RESOURCES, f"{threads} threads of {name} need too many registers")
+            raise CallFailed(OUT_OF_RESOURCES, f"{threads} threads of {name} need too many registers")
         if launch.cooperative and math.prod(launch.grid) > (room := per_sm * chip.INFO.sm_count):
-            raise CudaError(COOPERATIVE_TOO_LARGE, f"the device holds {room} blocks of {name}")
+            raise CallFailed(COOPERATIVE_TOO_LARGE, f"the device holds {room} blocks of {name}")
 
     def _function(self, host: int) -> Function:
         found = self._registered.get(host)
         if not found or found not in self._most_threads:
-            raise CudaError(INVALID_FUNCTION, "the pointer is not a kernel's")
+            raise CallFailed(INVALID_FUNCTION, "the pointer is not a kernel's")
         return self._device.modules[found.module].module.functions[found.symbol]
 
     def _kernel(self, host: int) -> Kernel:
@@ -167,4 +167,4 @@ class KernelCalls:
     def _variable(self, host: int) -> Span:
         if (found := self._registered.get(host)) and (span := self._device.expose(*found)):
             return span
-        raise CudaError(INVALID_SYMBOL, "pass the __device__ or __constant__ variable itself, without `&`")
+        raise CallFailed(INVALID_SYMBOL, "pass the __device__ or __constant__ variable itself, without `&`")

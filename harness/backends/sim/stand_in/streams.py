@@ -2,7 +2,7 @@
 
 import itertools
 
-from harness.backends.sim.stand_in.errors import INVALID_HANDLE, CudaError
+from harness.backends.sim.stand_in.errors import INVALID_HANDLE, CallFailed
 from harness.backends.sim.stand_in.lazy_device import LazyDevice
 from harness.backends.sim.stand_in.log import LogWriter
 from harness.model.recording import Content, HostRead, Span, Step
@@ -30,7 +30,7 @@ class StreamCalls:
 
     def destroy_stream(self, stream: int) -> None:
         if stream <= _PER_THREAD_STREAM or self._streams.pop(stream, None) is None:
-            raise CudaError(INVALID_HANDLE, "the stream does not exist")
+            raise CallFailed(INVALID_HANDLE, "the stream does not exist")
 
     def create_event(self) -> int:
         self._events.add(handle := next(self._handles))
@@ -58,12 +58,12 @@ class StreamCalls:
         """Return the fields that name a stream in the log."""
         stream = 0 if handle == _LEGACY_STREAM else handle
         if stream not in self._streams:
-            raise CudaError(INVALID_HANDLE, "the stream does not exist")
+            raise CallFailed(INVALID_HANDLE, "the stream does not exist")
         return {"stream": stream, "blocking": self._streams[stream]}
 
     def _event(self, handle: int) -> int:
         if handle not in self._events:
-            raise CudaError(INVALID_HANDLE, "the event does not exist")
+            raise CallFailed(INVALID_HANDLE, "the event does not exist")
         return handle
 
     def read(self, span: Span, stream: int) -> bytes:

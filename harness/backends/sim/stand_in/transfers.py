@@ -11,7 +11,7 @@ from harness.backends.sim.stand_in.errors import (
     INVALID_DIRECTION,
     INVALID_PITCH,
     INVALID_VALUE,
-    CudaError,
+    CallFailed,
 )
 from harness.backends.sim.stand_in.lazy_device import LazyDevice
 from harness.backends.sim.stand_in.streams import StreamCalls
@@ -43,14 +43,14 @@ class MemoryCalls:
         if address in self._device.live:
             self._device.free(address)
         elif address:
-            raise CudaError(INVALID_VALUE, "cudaFree is given a pointer that is no live allocation")
+            raise CallFailed(INVALID_VALUE, "cudaFree is given a pointer that is no live allocation")
 
     def pin(self, address: int, size: int) -> None:
         self._pinned[address] = size
 
     def unpin(self, address: int) -> None:
         if self._pinned.pop(address, None) is None:
-            raise CudaError(INVALID_VALUE, "the pointer is not that of pinned memory")
+            raise CallFailed(INVALID_VALUE, "the pointer is not that of pinned memory")
 
     def memory_type(self, address: int) -> int:
         """Return a pointer's `cudaMemoryType`."""
@@ -83,9 +83,9 @@ class MemoryCalls:
         whole = Copy(to, source, size, rows, pitch, source_pitch)
         writes, reads = _is_on_device(to), _is_on_device(source)
         if kind > _COPY_DEFAULT:
-            raise CudaError(INVALID_DIRECTION, "it is no cudaMemcpyKind")
+            raise CallFailed(INVALID_DIRECTION, "it is no cudaMemcpyKind")
         if kind != _COPY_DEFAULT and ((kind & 1 and not writes) or (kind & 2 and not reads)):
-            raise CudaError(
+            raise CallFailed(
                 INVALID_VALUE, "the direction of a copy names the GPU for a pointer that is the host's"
             )
         for span in itertools.compress((whole.target, whole.source), (writes, reads)):
@@ -108,11 +108,11 @@ class MemoryCalls:
 
     def _check_span(self, what: str, span: Span) -> None:
         if self._device.is_freed(span.address):
-            raise CudaError(INVALID_VALUE, f"{what.lower()} uses memory that has been freed")
+            raise CallFailed(INVALID_VALUE, f"{what.lower()} uses memory that has been freed")
         try:
             locate(self._device.memory, what.lower(), span)
         except Stop as stop:
-            raise CudaError(INVALID_VALUE, str(stop).partition(". Check")[0]) from None
+            raise CallFailed(INVALID_VALUE, str(stop).partition(". Check")[0]) from None
 
     def is_pinned(self, address: int) -> bool:
         return any(start <= address < start + size for start, size in self._pinned.items())
@@ -125,7 +125,7 @@ def _is_on_device(address: int) -> bool:
 
 def _check_pitch(rows: int, row_bytes: int, pitch: int) -> None:
     if rows > 1 and pitch < row_bytes:
-        raise CudaError(INVALID_PITCH, f"rows of {row_bytes} bytes have a pitch of {pitch}")
+        raise CallFailed(INVALID_PITCH, f"rows of {row_bytes} bytes have a pitch of {pitch}")
 
 
 def _rows_of(copy: Copy) -> Iterator[tuple[int, int]]:
