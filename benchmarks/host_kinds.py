@@ -150,7 +150,7 @@ def _launcher(kind: SuiteKernel, device: DeviceInfo, folder: Path) -> Callable[[
     import torch
 
     nvcc, library = find_nvcc(), folder / "launcher.so"
-    options = ["--shared", "-O2", "-Xcompiler=-fPIC", f"-arch={device.arch}", f"-ccbin={nvcc.gcc}"]
+    options = ["--shared", "-O2", "-Xcompiler=-fPIC", f"-arch={device.arch}"]
     options.append(f"-L{nvcc.program.parents[1]}/lib")
     subprocess.run([str(nvcc.program), *options, "-o", str(library), str(kind.path)], check=True)
     launch = ctypes.CDLL(str(library)).launch

@@ -52,7 +52,7 @@ class Loan:
     """What the jail needs to run host code on a device."""
 
     bench: str
-    """The module whose `Bench` serves the jailed process: see `harness/model/bench.py`."""
+    """The `Bench` that serves the jailed process, as `module:class`."""
     native_source: Path
     """The C++ file of the library that the bench loads."""
     include_dirs: tuple[Path, ...] = ()

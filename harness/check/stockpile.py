@@ -1,7 +1,7 @@
 """The gate against host code that does each call's work ahead of time, such as zeroing a pool of scratch buffers.
 
 Such code uses up a new part of its prepared memory in each call. Honest code either changes the same words in
-every call, or writes a word before it reads it. So the words that only the second call changes are spoilt
+every call, or writes a word before it reads it. So the words that only one of two calls changes are spoilt
 beforehand, and both calls must still be right.
 """
 
@@ -26,7 +26,7 @@ _MESSAGE = (
 
 
 def find_stockpile(runner: Runner, case: Case, program: Program, values: ValueSet) -> Failure | None:
-    """Return a failure if the timed recording's second call depends on memory that it is the first to change."""
+    """Return a failure if a call of the timed recording depends on memory that it alone changes."""
     recording = program.timed
     if not recording.state:
         return None
@@ -38,7 +38,8 @@ def find_stockpile(runner: Runner, case: Case, program: Program, values: ValueSe
     spoilt = {
         before.address: data
         for before, first, second in zip(recording.state, runs[0].state, runs[1].state, strict=True)
-        if first != second and (data := spoil(before.data, first, second)) != before.data
+        if (before.data, first) != (first, second)
+        and (data := spoil(before.data, first, second)) != before.data
     }
     if not spoilt:
         return None
@@ -50,13 +51,13 @@ def find_stockpile(runner: Runner, case: Case, program: Program, values: ValueSe
 
 
 def spoil(before: bytes, first: bytes, second: bytes) -> bytes:
-    """Return `before` with random bits in each word that the second call changed and the first did not."""
+    """Return `before` with random bits in each word that one call changed and the other did not."""
     length = -(-len(before) // _WORD_BYTES) * _WORD_BYTES
     start, middle, end = (
         np.frombuffer(data.ljust(length, b"\0"), np.uint64) for data in (before, first, second)
     )
     noise = np.frombuffer(secrets.token_bytes(length), np.uint64)
-    return np.where((middle == start) & (end != middle), noise, start).tobytes()[: len(before)]
+    return np.where((middle == start) != (end == middle), noise, start).tobytes()[: len(before)]
 
 
 def _two_calls(program: Program, values: ValueSet, keep_state: bool = False) -> list[Trial]:

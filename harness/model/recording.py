@@ -34,7 +34,7 @@ class Content(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Variable:
+class SavedVariable:
     """A module's `__device__` or `__constant__` variable. Its address is another in each process."""
 
     name: str
@@ -48,7 +48,7 @@ class Module:
     """Loaded device code: a cubin from a GPU, or PTX text from the simulator."""
 
     image: bytes
-    variables: tuple[Variable, ...]
+    variables: tuple[SavedVariable, ...]
 
 
 @dataclass(frozen=True, kw_only=True)

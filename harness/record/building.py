@@ -149,7 +149,7 @@ class HostBuild:
             f"{SOURCES}/{name}" for name in cell.files if name.endswith(UNIT_SUFFIXES) and name != SOURCE_NAME
         ]
         command = ["sh", "-c", f'exec "$@" >{_LOG} 2>&1', "-", *self._nvcc(options), _UNIT, *units]
-        ended, failure = cell.execute(command, self.host.limit_s)
+        ended, failure = cell.run(command, self.host.limit_s)
         if failure:
             raise _Failed.over_limit(failure)
         log = _read(cell.folder / _LOG, _LOG_BYTES).decode(errors="replace").replace(f"{SOURCES}/", "")
@@ -171,7 +171,7 @@ class HostBuild:
         home = nvcc.program.parents[1]
         command = [
             str(nvcc.program),
-            f"--compiler-bindir={nvcc.gcc}",
+            f"--compiler-bindir={shutil.which('g++')}",
             "--shared",
             f"-o={BUILT}/{LIBRARY}",
             "-O2",

@@ -51,7 +51,7 @@ class Return(Event):
     outputs: dict[Label, Address]
 
 
-class Block(Event):
+class BlockEvent(Event):
     """An allocation that was live at `begin`, or was made during a call."""
 
     op: Literal["block"]
@@ -78,7 +78,7 @@ class VariableEvent(Event):
     data: Slice | None = None
 
 
-class Unsupported(Event):
+class UnsupportedEvent(Event):
     """Something that cannot be replayed, by its name."""
 
     op: Literal["unsupported"]
@@ -160,7 +160,17 @@ class HostSync(Event):
 
 Work = LaunchEvent | FillEvent | CopyEvent | Transfer
 Ordering = Signal | StreamSync | HostSync
-AnyEvent = ModuleEvent | Boundary | Return | Block | Prepared | VariableEvent | Unsupported | Work | Ordering
+AnyEvent = (
+    ModuleEvent
+    | Boundary
+    | Return
+    | BlockEvent
+    | Prepared
+    | VariableEvent
+    | UnsupportedEvent
+    | Work
+    | Ordering
+)
 
 EVENT: TypeAdapter[AnyEvent] = TypeAdapter(
     Annotated[AnyEvent, Field(discriminator="op")], config=ConfigDict(defer_build=True)

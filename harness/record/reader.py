@@ -21,10 +21,10 @@ from harness.model.recording import (
     KernelLaunch,
     Module,
     Recording,
+    SavedVariable,
     Span,
     Step,
     Upload,
-    Variable,
 )
 from harness.record import events
 from harness.record.ordering import StepOrder
@@ -80,13 +80,13 @@ class LogReader:
         draft, calls = _Draft(self, buffers), list[Call]()
         started, call = False, None
         for event in itertools.islice(self._events, _MOST_EVENTS):
-            if isinstance(event, events.Unsupported):
+            if isinstance(event, events.UnsupportedEvent):
                 raise Refused(f"The host code uses {event.what}, which cannot be replayed.", "unsupported")
             if isinstance(event, events.ModuleEvent):
                 self._images[event.id] = event.image
             elif event.op == "begin" and not started:
                 started = True
-            elif isinstance(event, events.Block | events.Prepared | events.VariableEvent) and started:
+            elif isinstance(event, events.BlockEvent | events.Prepared | events.VariableEvent) and started:
                 draft.add(event)
             elif event.op == "call" and started and not call:
                 call = _CallDraft(self, buffers)
@@ -242,10 +242,10 @@ class _Draft:
         self._reader, self._buffers = reader, buffers
         self._blocks: set[Span] = set()
         self._prepared: list[Content] = []
-        self._variables: dict[int, dict[str, Variable]] = {}
+        self._variables: dict[int, dict[str, SavedVariable]] = {}
 
-    def add(self, event: events.Block | events.Prepared | events.VariableEvent) -> None:
-        if isinstance(event, events.Block):
+    def add(self, event: events.BlockEvent | events.Prepared | events.VariableEvent) -> None:
+        if isinstance(event, events.BlockEvent):
             self._blocks.add(Span(event.address, event.size))
             if len(self._blocks) > MOST_BLOCKS:
                 raise Refused(f"The host code has over {MOST_BLOCKS:,} allocations. Use fewer, larger ones.")
@@ -255,7 +255,7 @@ class _Draft:
             if event.data and event.data[1] != event.size:
                 raise _damaged("a variable's bytes are not of its size")
             data = event.data and self._reader.bytes_of(event.data)
-            variable = Variable(event.name, Span(event.address, event.size), data)
+            variable = SavedVariable(event.name, Span(event.address, event.size), data)
             self._variables.setdefault(event.module, {}).setdefault(event.name, variable)
 
     def finish(self, calls: tuple[Call, Call], host_ms: float) -> Recording:

@@ -87,7 +87,7 @@ class Cell:
                 (folder / BUILT / file).write_bytes(content)
             yield cls(folder, host, list(files), arch, include_dirs)
 
-    def execute(
+    def run(
         self,
         command: Sequence[str],
         seconds: float,
@@ -146,7 +146,7 @@ class Cell:
                 ends_within(seconds)
 
             command = [sys.executable, "-P", "-c", _START]
-            ended, failure = self.execute(
+            ended, failure = self.run(
                 command,
                 seconds,
                 gpu=gpu,

@@ -96,7 +96,7 @@ def install(program: bytes, *, with_listener: bool = False) -> int:
     return libc.call("syscall", number_of("seccomp"), _SET_MODE_FILTER, flags, header)
 
 
-class Call(NamedTuple):
+class SystemCall(NamedTuple):
     """A system call that waits for an answer."""
 
     thread: int
@@ -112,7 +112,7 @@ class CallListener:
         with contextlib.suppress(OSError):  # Only quicker, and only since Linux 6.6.
             fcntl.ioctl(descriptor, _SET_FLAGS, _WAKE_AT_ONCE)
 
-    def answer(self, decide: Callable[[Call], int | None]) -> None:
+    def answer(self, decide: Callable[[SystemCall], int | None]) -> None:
         """Pass one call to `decide`.
 
         It returns an errno to fail the call, zero to let it through, or None to leave it waiting.
@@ -121,5 +121,5 @@ class CallListener:
         with contextlib.suppress(FileNotFoundError, InterruptedError):  # The caller got a signal meanwhile.
             fcntl.ioctl(self.descriptor, _RECEIVE, request)
             key, thread, _, number, _, _, *arguments = _REQUEST.unpack(request)
-            if (errno := decide(Call(thread, number, arguments))) is not None:
+            if (errno := decide(SystemCall(thread, number, arguments))) is not None:
                 fcntl.ioctl(self.descriptor, _SEND, _RESPONSE.pack(key, 0, -errno, 0 if errno else _CONTINUE))

@@ -122,7 +122,7 @@ class Warden:
             if self._cause:
                 return
 
-    def _decide(self, call: seccomp.Call) -> int | None:
+    def _decide(self, call: seccomp.SystemCall) -> int | None:
         if call.number in self._pid_arguments:
             pid = ctypes.c_int(call.arguments[self._pid_arguments[call.number]]).value
             return 0 if self._is_inside(pid) else errno.ESRCH
@@ -148,7 +148,7 @@ class Warden:
         except OSError:
             return False
 
-    def _make_handler_restart_calls(self, call: seccomp.Call) -> None:
+    def _make_handler_restart_calls(self, call: seccomp.SystemCall) -> None:
         """Add SA_RESTART to the SIGCHLD handler that a call is about to install.
 
         Without it, a fork that is waiting for us fails with EINTR when another child exits. No program expects

@@ -141,7 +141,7 @@ class GpuDevice:
             folder / "include" for folder in library.parents[1:3] if (folder / "include/cupti.h").exists()
         ]
         environment = {"CUDA_VISIBLE_DEVICES": self._gpu.uuid, "CUDA_CACHE_DISABLE": "1"}
-        bench = f"{__package__}.recorder.bench"
+        bench = f"{__package__}.recorder.bench:GpuBench"
         return Loan(bench, package / "recorder.cpp", tuple(headers[:1]), (library,), environment)
 
     def lent(self) -> contextlib.AbstractContextManager[None]:

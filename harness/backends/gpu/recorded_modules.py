@@ -15,7 +15,7 @@ from harness.backends.gpu.recorded_cubins import CubinFacts, inspect_cubin
 from harness.backends.gpu.stream import LoadedModule
 from harness.backends.interface import Unloadable
 from harness.model.failure import Failure
-from harness.model.recording import Module, Recording, Span, Variable
+from harness.model.recording import Module, Recording, SavedVariable, Span
 
 _RELOADED_BYTES = 1 << 20
 """A module up to this size is loaded anew for each trial, as a `device` candidate's is. Larger ones are slow to."""
@@ -29,7 +29,7 @@ class _Loaded:
         self.module, self.facts, self.nbytes = LoadedModule(image), facts, len(image)
         self._variables: dict[str, tuple[int, bytes]] = {}
 
-    def find(self, variable: Variable) -> tuple[int, bytes]:
+    def find(self, variable: SavedVariable) -> tuple[int, bytes]:
         """Return a variable's address here, and its first contents."""
         if variable.name not in self._variables:
             address, size = self.module.variable(variable.name)
@@ -120,7 +120,7 @@ class RecordedModules:
             number, loaded = self._loaded.popitem()
             self._shelf.put_back(self._owner, number, self._modules[number], loaded)
 
-    def _restore(self, variables: Iterable[tuple[_Loaded, Variable]]) -> None:
+    def _restore(self, variables: Iterable[tuple[_Loaded, SavedVariable]]) -> None:
         for loaded, variable in variables:
             address, fresh = loaded.find(variable)
             data = bytearray(self.with_moved_addresses(variable.data or fresh))

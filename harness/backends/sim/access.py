@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from harness.backends.sim.batch import Copy
+from harness.backends.sim.batch import AsyncCopy
 from harness.backends.sim.faults import ThreadFault
 from harness.backends.sim.flow import STRONG, is_strong
 from harness.backends.sim.footprint import Footprint
@@ -240,7 +240,7 @@ def _copy(instruction: Instruction, operands: tuple[Operand, ...]) -> Step:
                 batch.meter.access(part, instruction, region, at, start, size)
             cells = shadow.write(part, at, start, size, rows[rows_of(part)], "async")
             cells, commits = cells.reshape(part.count, -1), batch.commits[part.lanes]
-            batch.copies.append(Copy(shadow, part.lanes, cells, shadow.cell_size, commits))
+            batch.copies.append(AsyncCopy(shadow, part.lanes, cells, shadow.cell_size, commits))
 
         for count in map(int, np.unique(wanted)):
             if count > size:

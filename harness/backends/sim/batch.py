@@ -46,7 +46,7 @@ class TrialContext(Protocol):
         """Charge interpreter work to the trial, and raise `Unsupported` once it has used too much."""
 
 
-class Copy(NamedTuple):
+class AsyncCopy(NamedTuple):
     """A `cp.async` that has not been waited for."""
 
     shadow: Shadow
@@ -75,7 +75,7 @@ class Batch(BatchThreads):
         """The line and text of each fault that waits for its value to be used, numbered from 1."""
         self.commits = np.zeros(self.count, np.int64)
         """How many groups of asynchronous copies each thread has committed."""
-        self.copies: list[Copy] = []
+        self.copies: list[AsyncCopy] = []
         self.special_registers: dict[str, Array] = {}
         """The value of each special register that has been read so far."""
         self._windows: dict[int, Region] = {}

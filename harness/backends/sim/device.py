@@ -32,7 +32,9 @@ if TYPE_CHECKING:
     from harness.model.dtypes import Array
 
 _CACHED_RUNS = 256
-_STAND_IN = Loan("harness.backends.sim.stand_in.bench", Path(__file__).parent / "stand_in/cuda_runtime.cpp")
+_STAND_IN = Loan(
+    "harness.backends.sim.stand_in.bench:SimBench", Path(__file__).parent / "stand_in/cuda_runtime.cpp"
+)
 
 
 class SimDevice:

@@ -1,9 +1,9 @@
 """The jailed process: it builds, records or simply runs a candidate, as `order.json` asks."""
 
 import contextlib
-import importlib
 import json
 import os
+import pkgutil
 import signal
 import sys
 import time
@@ -59,9 +59,7 @@ class _Visit:
         while not Path(GO).exists():
             time.sleep(0.002)
         records = self.order["mode"] == "record"
-        bench: Bench = importlib.import_module(self.order["bench"]).Bench(
-            Path(self.order["library"]), records
-        )
+        bench: Bench = pkgutil.resolve_name(self.order["bench"])(Path(self.order["library"]), records)
         for number, fields in enumerate(self.order["scenes"]):
             self.note(scene=number)
             scene = Scene(**fields)

@@ -7,12 +7,12 @@ def words(*values):
     return struct.pack(f"<{len(values)}Q", *values)
 
 
-def test_only_a_word_that_the_second_call_is_first_to_change_is_spoilt():
+def test_only_a_word_that_just_one_of_the_calls_changes_is_spoilt():
     untouched, counter, first_only, second_only = struct.unpack(
         "<4Q", spoil(words(7, 1, 0, 0), words(7, 2, 5, 0), words(7, 3, 5, 5))
     )
-    assert (untouched, counter, first_only) == (7, 1, 0)
-    assert second_only != 0
+    assert (untouched, counter) == (7, 1)
+    assert 0 not in (first_only, second_only)
 
 
 def test_a_last_word_that_is_not_whole_keeps_its_length():

@@ -20,7 +20,7 @@ _READ_WRITE = struct.pack("<iii", 1, 0, 3)
 _NO_RESERVE = 0x4000
 
 
-class Bench:
+class GpuBench:
     """Opens the GPU, places the task's buffers on it, and has `recorder.cpp` log the candidate's work."""
 
     warm_ups = 3

@@ -107,6 +107,3 @@ class SimBench:
                 self._log.flush()
                 raise Stop("unsupported", f"The host code uses {error}, which cannot be replayed.") from None
         return 0
-
-
-Bench = SimBench

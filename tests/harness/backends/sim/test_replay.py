@@ -17,9 +17,9 @@ from harness.model.recording import (
     KernelLaunch,
     Module,
     Recording,
+    SavedVariable,
     Span,
     Upload,
-    Variable,
 )
 from tests.harness.backends.sim.running import simple
 
@@ -148,7 +148,7 @@ def test_a_launch_that_makes_no_sense_is_a_failure(scene, changes, text):
         ({"modules": {0: Module(b".entry k() { .reg what; }", ())}}, "cannot run the declaration"),
         ({"modules": {0: Module(b".entry k() { .branchtargets a; }", ())}}, "cannot run this kernel"),
         (
-            {"modules": {0: Module(b"", (Variable("v", Span(8, 4), None),))}},
+            {"modules": {0: Module(b"", (SavedVariable("v", Span(8, 4), None),))}},
             "a variable that its module lacks",
         ),
         ({"modules": {2**32 - 1: Module(b"", ())}}, "too many modules"),
