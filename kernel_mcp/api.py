@@ -93,7 +93,8 @@ class Judgement:
     @property
     def speedup(self) -> float | None:
         """Over the baseline: the audit's figure if it took one, and None for a kernel that was not timed."""
-        return self._measurement.speedup.value if self._measurement else None
+        measurement = _last_measurement(self)
+        return measurement.speedup.value if measurement else None
 
     @property
     def language(self) -> str:
@@ -102,16 +103,12 @@ class Judgement:
     @property
     def host_ms(self) -> float | None:
         """The host's time for one call, as the jail reported it. None for device code, or if it was not timed."""
-        return host_fields(self._measurement).get("host_ms")
+        return host_fields(_last_measurement(self)).get("host_ms")
 
     @property
     def library_share(self) -> float | None:
         """The share of its kernels' time that is in a library's, as the jail reported it."""
-        return host_fields(self._measurement).get("library_share")
-
-    @property
-    def _measurement(self) -> Measurement | None:
-        return (self.audit and self.audit.measurement) or self.outcome.measurement
+        return host_fields(_last_measurement(self)).get("library_share")
 
     @property
     def checks(self) -> dict[str, str]:
@@ -126,6 +123,10 @@ class Judgement:
     @property
     def timer(self) -> str:
         return self.device.timer
+
+
+def _last_measurement(found: Judgement) -> Measurement | None:
+    return (found.audit and found.audit.measurement) or found.outcome.measurement
 
 
 class Judge:
