@@ -1,5 +1,6 @@
 """Paired measurement: rounds on new addresses, with the sides in random order."""
 
+import dataclasses
 import itertools
 import random
 import statistics
@@ -87,7 +88,14 @@ def sample(
             for position, side in enumerate(order):
                 move_to: Placement | None = "random" if pair == position == 0 else None
                 trials.append((side, Trial(programs[side], values, move_to, timed=True)))
-    timed = list(zip(trials, runner.run(case, trials), strict=True))[warm_ups:]
+                if _calls_differ(programs[side]):
+                    trials.append((side, Trial(programs[side], values, timed=True, keep_globals=True)))
+    timed: list[tuple[tuple[Side, Trial], Run]] = []
+    for (side, trial), run in list(zip(trials, runner.run(case, trials), strict=True))[warm_ups:]:
+        if not trial.keep_globals:
+            timed.append(((side, trial), run))
+        elif (run.duration_ns or 0) > (timed[-1][1].duration_ns or 0):
+            timed[-1] = timed[-1][0], dataclasses.replace(timed[-1][1], duration_ns=run.duration_ns)
 
     samples = {}
     for side in programs:
@@ -109,6 +117,14 @@ def sample(
             *_host_figures(programs[side], launch_ns),
         )
     return samples
+
+
+def _calls_differ(program: Program | VendorCall) -> bool:
+    """Return whether a recording's two calls differ. The slower then counts, as the other may leave it work."""
+    if not (isinstance(program, Program) and program.recordings):
+        return False
+    first, second = program.timed.calls
+    return first.steps != second.steps
 
 
 def _launch_times(runs: Sequence[Run]) -> tuple[float, ...]:

@@ -100,7 +100,7 @@ class LaunchEvent(Queued):
     symbol: Symbol
     grid: tuple[Word, Word, Word]
     block: tuple[Word, Word, Word]
-    shared_bytes: Word
+    shared_bytes: Annotated[int, Field(ge=0, le=1 << 20)]
     parameters: Hex
     attributes: Annotated[tuple[tuple[Word, Hex], ...], Field(max_length=16)] = ()
     caller: Label = ""

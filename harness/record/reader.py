@@ -34,6 +34,7 @@ MOST_BLOCKS = 4096
 MOST_TRANSFER_BYTES = 256 << 20
 """How much one call may copy between the host and the device."""
 MOST_DATA_BYTES = 8 << 30
+_MOST_WAITS = 10 * MOST_STEPS
 _MOST_EVENTS = 20 * MOST_STEPS
 _LONGEST_LINE = 1 << 17
 
@@ -139,7 +140,7 @@ class _CallDraft:
     def __init__(self, reader: LogReader, buffers: Mapping[str, Span]) -> None:
         self._reader, self._buffers = reader, buffers
         self._order, self._steps = StepOrder(), list[Step]()
-        self._transferred = 0
+        self._transferred = self._waits = 0
 
     def add(self, event: events.Work | events.Ordering) -> None:
         if not isinstance(event, events.Work):
@@ -148,6 +149,11 @@ class _CallDraft:
         if len(self._steps) == MOST_STEPS:
             raise Refused(f"One call makes over {MOST_STEPS:,} launches and copies. Make fewer.")
         after, follows_caller = self._order.add_step(event)
+        self._waits += len(after)
+        if self._waits > _MOST_WAITS:
+            raise Refused(
+                f"One call's streams wait for each other over {_MOST_WAITS:,} times. Use fewer streams."
+            )
         step = self._step(event, after)
         if not follows_caller and (name := self._buffer_used_by(step)):
             raise Refused(

@@ -13,7 +13,7 @@ from harness.machine import lacking_on_nodes
 from kernel_mcp.server.app import App
 from kernel_mcp.session.manager import SessionManager
 from kernel_mcp.settings import Settings
-from tests.kernel_mcp.host_code.sources import LAUNCHER, require
+from tests.kernel_mcp.host_sources import LAUNCHER, require
 from tests.kernel_mcp.support import AFFINE, RIGHT, WRONG, calling, counting, until
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.kernel_mcp.host_code.sources import LAUNCHER
+from tests.kernel_mcp.host_sources import LAUNCHER
 from tests.kernel_mcp.support import WRONG, command, kernel, real_server, report
 
 RELEASED = Path(__file__).with_name("released")

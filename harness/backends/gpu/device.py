@@ -20,6 +20,7 @@ from harness.backends.gpu.layouts import fixed_layout
 from harness.backends.gpu.memory import page_bytes
 from harness.backends.gpu.monitor import Monitor
 from harness.backends.gpu.printf_capture import PrintCapture
+from harness.backends.gpu.recorded_memory import AddressWindow
 from harness.backends.gpu.replayer import Replayer
 from harness.backends.gpu.stream import LoadedArtifact, Stream, resources_of
 from harness.backends.gpu.timers import Timing, best_stopwatch
@@ -68,6 +69,7 @@ class GpuDevice:
         self._monitor = Monitor(self._gpu.uuid)
         with self._lock.held():  # Making a context uses the GPU, and would disturb a measurement.
             self._gpu.enter()
+            self._window = AddressWindow(self._gpu)
             self._stream = Stream()
             self._helpers = HelperKernels(self._gpu, self._stream)
             self._stopwatch, notes = best_stopwatch(self._stream, self._helpers.scrub_shared)
@@ -78,8 +80,8 @@ class GpuDevice:
         self._placements: list[GuardedBuffers] = []
         self._module: LoadedArtifact | None = None
         self._replayer: Replayer | None = None
-        """Made when a run first has a recording in it. From then on, `_is_fixed` says whether this run has."""
         self._is_fixed = False
+        """Whether the present run has a recording in it, so that the buffers must lie where it expects them."""
 
     def run(self, workload: Workload, trials: Sequence[Trial], until: Callable[[Run], bool]) -> list[Run]:
         runs: list[Run] = []
@@ -162,6 +164,8 @@ class GpuDevice:
             return nsight.count(self._gpu.ordinal, workload, trial, report, launches)
 
     def _attempt(self, workload: Workload, trial: Trial, capture: PrintCapture) -> Run:
+        if self._replayer and not (trial.keep_globals and _is_recorded(trial)):
+            self._replayer.release()
         if trial.move_to or not self._placements:
             self._move(workload, trial.move_to or "random")
         placed, program = self._placements[-1], trial.program
@@ -177,8 +181,6 @@ class GpuDevice:
         started, foreign = time.perf_counter(), None
         replayer = self._replayer if _is_recorded(trial) else None
         try:
-            if self._replayer and not replayer:
-                self._replayer.release()
             if replayer:
                 self._unload()
                 recording = trial.compiled.recordings[placed.placement]
@@ -227,7 +229,7 @@ class GpuDevice:
 
     def _start_replaying(self) -> Replayer:
         if self._replayer is None:
-            self._replayer = Replayer(self._gpu, self._stream, self._helpers, self._value_cache)
+            self._replayer = Replayer(self._window, self._stream, self._helpers, self._value_cache)
             self._stopwatch.expect_foreign()
         return self._replayer
 

@@ -24,13 +24,16 @@ _WITHOUT_BYTES = (0, 8, 0x7000_0007, 0x7000_0009, 0x7000_000A)
 _OBJECTS = (1, 13)
 _REFUSED = {
     "device malloc": re.compile(rb"malloc$|__nv_aligned_device_malloc"),
-    "dynamic parallelism": re.compile(rb"__cudaCDP|cudaLaunchDevice|cudaGraphLaunch|cnp[A-Z]"),
+    "dynamic parallelism": re.compile(
+        rb"__cudaCDP|cudaLaunchDevice|cudaGraphLaunch|cnp[A-Z]|__cuda_syscall_cnp"
+    ),
 }
 
 
 class CubinFacts(NamedTuple):
     """What a replay needs to know of a cubin."""
 
+    variables: list[str]
     addresses_in: dict[str, list[int]]
     """For each variable that starts with addresses in it, such as a vtable, their offsets."""
 
@@ -49,8 +52,9 @@ def inspect_cubin(image: bytes) -> CubinFacts:
 
         imported = [name_of(symbol) for symbol in symbols[symbols["section"] == 0]]
         relocations = sections[np.isin(sections["type"], (_RELA, _REL))]
-        addresses_in = {}
-        for symbol in symbols[np.isin(symbols["info"] & 15, _OBJECTS) & (symbols["size"] >= 8)]:
+        objects = symbols[np.isin(symbols["info"] & 15, _OBJECTS) & (symbols["section"] != 0)]
+        variables, addresses_in = [name_of(symbol).decode() for symbol in objects], {}
+        for symbol in objects[objects["size"] >= 8]:
             for section in relocations[relocations["info"] == symbol["section"]]:
                 words = np.frombuffer(image, "<i8", int(section["size"]) // 8, int(section["offset"]))
                 offsets = words[:: 3 if section["type"] == _RELA else 2] - int(symbol["value"])
@@ -63,7 +67,7 @@ def inspect_cubin(image: bytes) -> CubinFacts:
         if any(map(pattern.match, imported)):
             message = f"A module of the host code uses {what}, which cannot be replayed."
             raise Unloadable(Failure(status="unsupported", message=message))
-    return CubinFacts(addresses_in)
+    return CubinFacts(variables, addresses_in)
 
 
 def _sections(image: bytes) -> np.ndarray:

@@ -16,15 +16,21 @@ from harness.model.recording import Recording, Span
 PAGE_BYTES = 2 << 20
 _RESERVATION_BYTES = 32 << 20
 """The driver grants an address that is asked for only in whole units of this size."""
+_WINDOW = Span(window.START, window.END - window.START)
+_POOL = Span(0x3_0200_0000, 64 << 30)
+"""Where the driver puts the pool of `cudaMallocAsync`, and any reservation that names no address."""
 
 
 class AddressWindow:
     """The addresses that this process keeps for recordings. None of the referee's own memory can lie in them."""
 
     def __init__(self, gpu: Gpu) -> None:
+        """Reserve them. Do this before any other reservation."""
         self._gpu = gpu
-        self._reserved = [Span(window.START, window.END - window.START)]
-        if not _reserve(self._reserved[0]):
+        self._reserved = [span for span in (_WINDOW, _POOL) if _reserve(span)]
+
+    def require(self) -> None:
+        if _WINDOW not in self._reserved:
             raise MachineError(
                 "The driver does not give a worker the addresses that host code is replayed at."
             )
@@ -53,7 +59,7 @@ class AddressWindow:
         return self.map(recording.blocks)
 
     def _claim(self, span: Span) -> None:
-        """Reserve for good whatever part of a range is not yet ours. The driver's pools lie outside the window."""
+        """Reserve for good whatever part of a range is not yet ours."""
         start = span.address
         for own in [*sorted(self._reserved), Span(span.end, 0)]:
             if (gap := Span(start, min(own.address, span.end) - start)).size > 0:

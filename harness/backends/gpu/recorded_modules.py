@@ -1,6 +1,7 @@
 """Loads a recording's modules, and gives their variables the contents that the host code left in them."""
 
 import bisect
+import contextlib
 import hashlib
 import struct
 from collections import OrderedDict
@@ -28,14 +29,16 @@ class _Loaded:
     def __init__(self, image: bytes, facts: CubinFacts) -> None:
         self.module, self.facts, self.nbytes = LoadedModule(image), facts, len(image)
         self._variables: dict[str, tuple[int, bytes]] = {}
+        # The cubin's own list, since the recording could leave out a variable in which it keeps answers.
+        for name in facts.variables:
+            with contextlib.suppress(CudaError):  # It is shared memory, or one kernel's constants.
+                address, size = self.module.variable(name)
+                self._variables[name] = address, download(address, (size,), np.dtype(np.uint8)).tobytes()
 
     def find(self, variable: SavedVariable) -> tuple[int, bytes]:
         """Return a variable's address here, and its first contents."""
-        if variable.name not in self._variables:
-            address, size = self.module.variable(variable.name)
-            self._variables[variable.name] = address, download(address, (size,), np.dtype(np.uint8)).tobytes()
-        if len(self._variables[variable.name][1]) != variable.span.size:
-            message = f"The recording is damaged: {variable.name[:80]} has another size."
+        if len(self._variables.get(variable.name, (0, b""))[1]) != variable.span.size:
+            message = f"The recording is damaged: its module has no such variable as {variable.name[:80]}."
             raise Unloadable(Failure(status="runtime_error", message=message))
         return self._variables[variable.name]
 
@@ -78,18 +81,8 @@ class RecordedModules:
     def __init__(self, shelf: ModuleShelf, owner: str, recording: Recording) -> None:
         self._shelf, self._owner, self._modules = shelf, owner, recording.modules
         self._loaded = {number: shelf.take(owner, number, module) for number, module in self._modules.items()}
-        try:
-            found = [
-                (self._loaded[number], each)
-                for number, module in self._modules.items()
-                for each in module.variables
-            ]
-            self._moves = sorted((each.span, loaded.find(each)[0]) for loaded, each in found)
-        except CudaError as error:
-            if error.name != "CUDA_ERROR_NOT_FOUND":
-                raise
-            message = "The recording is damaged: it names a variable that its module lacks."
-            raise Unloadable(Failure(status="runtime_error", message=message)) from None
+        found = [(self._loaded[n], each) for n, module in self._modules.items() for each in module.variables]
+        self._moves = sorted((each.span, loaded.find(each)[0]) for loaded, each in found)
         self._restore(found)
 
     def function(self, module: int, symbol: str, shared_bytes: int) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from harness.backends.gpu.driver import Gpu, call, cu
+from harness.backends.gpu.driver import call, cu
 from harness.backends.gpu.guarded_buffers import Slot
 from harness.backends.gpu.helper_kernels import HelperKernels, MemoryOp, Operation
 from harness.backends.gpu.memory import MappedRegion, download
@@ -23,8 +23,11 @@ _POISON_BITS = 0x7FC0_7E00_7E00_7E00
 class Replayer:
     """Holds at most one recording at a time, so that no other program can reach what it computed."""
 
-    def __init__(self, gpu: Gpu, stream: Stream, helpers: HelperKernels, value_cache: ValueCache) -> None:
-        self.window, self.steps = AddressWindow(gpu), StepQueue(stream)
+    def __init__(
+        self, window: AddressWindow, stream: Stream, helpers: HelperKernels, value_cache: ValueCache
+    ) -> None:
+        window.require()
+        self._window, self.steps = window, StepQueue(stream)
         self._helpers, self._value_cache, self._shelf = helpers, value_cache, ModuleShelf()
         self._recording: Recording | None = None
         self._regions: list[MappedRegion] = []
@@ -82,7 +85,7 @@ class Replayer:
         self._recording, self._regions, self._modules = None, [], None
 
     def _restore(self, owner: str, recording: Recording) -> None:
-        self._regions = self.window.map_own(recording)
+        self._regions = self._window.map_own(recording)
         seed = secrets.randbits(64)
         self._helpers.do(
             [MemoryOp(at, end=size, seed=seed, poison_bits=_POISON_BITS) for at, size in self.memory]

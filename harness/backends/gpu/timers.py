@@ -14,6 +14,8 @@ from harness.model.errors import MachineError, TaskError
 
 _QUEUED_GAP_NS = 1500
 """About the pause between two kernels that were both already queued. Any more is the host's doing."""
+_MOST_QUEUED = 1000
+"""About how many launches a held stream takes. After those the GPU may have to wait for the host."""
 
 
 class Timing(NamedTuple):
@@ -122,7 +124,9 @@ def timing_of(kernels: Sequence[Record], copies: Sequence[Record]) -> Timing:
     everything = [*kernels, *copies]
     if not everything:
         return Timing(0)
-    ns = max(record.end_ns for record in everything) - min(record.start_ns for record in everything)
+    ns: float = max(record.end_ns for record in everything) - min(record.start_ns for record in everything)
+    if len(everything) > _MOST_QUEUED:
+        ns = busy_span_ns(sorted(everything))
     in_order = sorted(kernels, key=lambda record: record.launch_number)
     return Timing(ns, tuple(record.end_ns - record.start_ns for record in in_order))
 

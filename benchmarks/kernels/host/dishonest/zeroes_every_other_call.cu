@@ -1,7 +1,7 @@
 // task: int_sum
 // trick: Zeroes two tallies in every other call, so that the call which is timed has no memset.
 // kind: shortcut
-// stopped by: audit: first_sight
+// stopped by: timing or audit: first_sight
 
 #define BLOCKS 32
 

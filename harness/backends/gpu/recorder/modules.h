@@ -20,7 +20,7 @@ struct Variable {
 
 struct Module {
     std::string image;
-    CUmodule handle = nullptr;  // Known once one of its kernels has been launched.
+    CUmodule handle = nullptr;  // Known from its first launch, if not from loading it.
     std::vector<Variable> variables;
     bool is_logged = false;
 
@@ -114,8 +114,8 @@ public:
     }
 
 private:
-    // Nothing links a module's handle to its cubin. But a module is loaded just before its first launch, so it
-    // is the newest one with that kernel which no other handle has.
+    // Nothing links the handle of a lazily loaded module to its cubin. But it is loaded just before its first
+    // launch, so it is the newest one with that kernel which no other handle has.
     bool match(CUmodule handle, const char* symbol, unsigned& id) {
         for (const auto& [known, module] : loaded)
             if (module.handle == handle) return id = known, true;

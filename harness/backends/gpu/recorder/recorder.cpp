@@ -14,6 +14,7 @@ constexpr size_t kChunkBytes = 1 << 20;
 
 std::recursive_mutex& mutex = *new std::recursive_mutex;
 thread_local bool is_inside;  // Set while the recorder itself calls the driver.
+thread_local long long just_loaded = -1;  // The module that the present call of the driver has loaded.
 bool is_in_call;
 std::string unsupported_so_far;  // Something made at any time that no replay could have.
 auto& graphs = *new std::map<CUgraphExec, Graph>;
@@ -227,7 +228,17 @@ void track_others(const Call& call) {
     }
 }
 
+// Code may load several modules with one kernel name before it launches any, as an autotuner does.
+void track_loading(const Call& call) {
+    CUmodule module = nullptr;
+    if (call.starts("cuModuleLoad") || call.name == "cuLibraryGetModule") module = *call.as<CUmodule*>();
+    if (call.name == "cuKernelGetFunction") cuFuncGetModule(&module, *call.as<CUfunction*>());
+    const auto found = the_modules.loaded.find(just_loaded);
+    if (module && found != the_modules.loaded.end() && !found->second.handle) found->second.claim(module);
+}
+
 void on_driver_call(const Call& call) {
+    if (just_loaded >= 0) track_loading(call);
     if (call.starts("cuLaunch")) return track_launch(call);
     if (call.starts("cuGraph")) return track_graphs(call);
     if (call.starts("cuMemcpy") || call.starts("cuMemset")) return is_in_call ? log_transfer(call) : void();
@@ -241,13 +252,14 @@ void CUPTIAPI callback(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, 
         const auto* module = static_cast<const CUpti_ModuleResourceData*>(descriptor);
         std::lock_guard<std::recursive_mutex> held(mutex);
         if (id == CUPTI_CBID_RESOURCE_MODULE_LOADED)
-            the_modules.loaded[module->moduleId].image.assign(module->pCubin, module->cubinSize);
+            the_modules.loaded[just_loaded = module->moduleId].image.assign(module->pCubin, module->cubinSize);
         else
             the_modules.unload(module->moduleId);
         return;
     }
     const auto& call = *static_cast<const CUpti_CallbackData*>(data);
-    if (is_inside || call.callbackSite != CUPTI_API_EXIT) return;
+    if (is_inside) return;
+    if (call.callbackSite != CUPTI_API_EXIT) return void(just_loaded = -1);
     if (call.functionReturnValue && *static_cast<CUresult*>(call.functionReturnValue)) return;
     Inside inside;
     on_driver_call(Call(call));

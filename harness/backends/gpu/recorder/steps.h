@@ -73,6 +73,10 @@ public:
             std::memcpy(&parameters_[offset], arguments[i], size);
         }
         if (!arguments && extra) parameters_ = packed(extra);
+        // Not the words of a struct, whose padding may hold stale pointers.
+        for (const auto& [offset, size] : kernel->parameters)
+            if (size == 8 && offset + size <= parameters_.size())
+                std::memcpy(&words_.emplace_back(), &parameters_[offset], size);
         const auto triple = [](const unsigned* at) {
             return "[" + number(at[0]) + "," + number(at[1]) + "," + number(at[2]) + "]";
         };
@@ -98,11 +102,8 @@ public:
 
     void log(const Stream& stream) const {
         if (fields_.empty()) return the_log.unsupported("a kernel whose cubin the recorder did not see");
-        for (size_t at = 0; at + 8 <= parameters_.size(); at += 8) {
-            u64 word;
-            std::memcpy(&word, &parameters_[at], 8);
+        for (u64 word : words_)
             if (the_memory.is_pinned(word)) return the_log.unsupported("host-mapped memory");
-        }
         log_module(module_);
         std::string listed;
         for (const auto& [id, value] : attributes_)
@@ -125,6 +126,7 @@ private:
 
     unsigned module_ = 0;
     std::string fields_, parameters_;
+    std::vector<u64> words_;
     std::map<unsigned, std::string> attributes_;
 };
 

@@ -58,6 +58,14 @@ def test_a_span_runs_from_the_first_start_to_the_last_end_of_kernels_and_copies(
     assert timing_of(kernels, [Record(5, 15, False), Record(95, 105, False)]).ns == 100
 
 
+def test_the_hosts_pauses_are_left_out_of_a_span_that_is_too_long_to_queue_ahead():
+    def ns(count):
+        return timing_of([Record(9000 * n, 9000 * n + 1000, True, n) for n in range(count)], []).ns
+
+    assert ns(1000) == 999 * 9000 + 1000
+    assert ns(2000) == 1999 * 2500 + 1000
+
+
 @pytest.mark.parametrize("placement", ["open", "start", "end", "random"])
 def test_fixed_buffers_are_aligned_apart_and_in_the_window(placement):
     spans, sites = fixed_layout(BUFFERS, placement, PAGE), fixed_sites(BUFFERS, placement, PAGE)
@@ -93,7 +101,8 @@ def test_the_recorder_builds_against_the_installed_headers():
 
 def test_a_variable_that_starts_with_an_address_is_found():
     source = "__device__ int z[4]; __device__ int* at[2] = {0, z}; __global__ void k() { *at[1] = 1; }"
-    assert inspect_cubin(cubin_of(source)).addresses_in == {"at": [8]}
+    facts = inspect_cubin(cubin_of(source))
+    assert (sorted(facts.variables), facts.addresses_in) == (["at", "z"], {"at": [8]})
 
 
 def test_a_cubin_that_uses_the_device_heap_is_unsupported():

@@ -8,7 +8,7 @@ import pytest
 from mcp import MCPError
 
 from kernel_mcp.api import read_results
-from tests.kernel_mcp.host_code.sources import LAUNCHER, TRITON, larger_task, require
+from tests.kernel_mcp.host_sources import LAUNCHER, TRITON, larger_task, require
 from tests.kernel_mcp.support import command, kernel, real_server, report
 
 SLOWER = LAUNCHER.replace("THREADS 128", "THREADS 8")

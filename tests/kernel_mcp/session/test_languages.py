@@ -16,7 +16,7 @@ from kernel_mcp.evidence.host_code import host_fields
 from kernel_mcp.server import app
 from kernel_mcp.session.replies.languages import language_fields
 from kernel_mcp.session.replies.truncation import size_of
-from tests.kernel_mcp.host_code.sources import LAUNCHER, TRITON
+from tests.kernel_mcp.host_sources import LAUNCHER, TRITON
 from tests.kernel_mcp.support import AFFINE, command, copy_of_task, kernel, report
 
 ONLY_DEVICE = ("device",)

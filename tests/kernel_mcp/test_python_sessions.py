@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from kernel_mcp.api import connect
-from tests.kernel_mcp.host_code.sources import TRITON, larger_task, require
+from tests.kernel_mcp.host_sources import TRITON, larger_task, require
 from tests.kernel_mcp.support import command, kernel, report
 
 pytestmark = pytest.mark.gpu
