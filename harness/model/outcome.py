@@ -97,7 +97,8 @@ class Outcome(Frozen):
     def of_failed_build(cls, status: Status, diagnostics: Sequence[Diagnostic]) -> Self:
         """Build the outcome of a candidate that does not compile, quoting the first diagnostic."""
         first = diagnostics[0] if diagnostics else None
-        message = f"It does not compile: {first.message if first else status}"
+        cause = first.message if first else status
+        message = cause if first and status == "unsupported" else f"It does not compile: {cause}"
         return cls(status=status, message=message, line=first.line if first else None)
 
     @model_validator(mode="after")

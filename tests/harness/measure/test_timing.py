@@ -6,11 +6,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from harness.backends.interface import Program, Run
+from harness.backends.interface import TIMED, Program, Run
 from harness.measure.timing import Unstable, sample, sample_steadily, schedule_for
 from harness.model.buffers import ValueSet
 from harness.model.device import TRAITS
 from harness.model.locked_task import Schedule
+from harness.model.recording import Call, Fill, Recording
 
 SETS = [ValueSet(key, {}, {}) for key in "abc"]
 SIDES = {"baseline": "slow", "candidate": "fast"}
@@ -24,8 +25,8 @@ class ScriptedRunner:
     def __init__(self, clock):
         self.clock, self.batches = clock, []
 
-    def work(self, artifact, case, side):
-        return Program(artifact, None)
+    def work(self, artifact, case, side, values):
+        return artifact if isinstance(artifact, Program) else Program(artifact, None)
 
     def run(self, case, trials):
         self.batches.append(trials)
@@ -87,3 +88,15 @@ def test_a_scattering_candidate_gets_no_second_try():
 def test_a_slower_baseline_gets_fewer_launches():
     schedules = [schedule_for(ns) for ns in (2e4, 2e7, 2e8, 2e9)]
     assert [schedule.rounds * schedule.pairs for schedule in schedules] == [48, 24, 12, 9]
+
+
+@pytest.mark.parametrize(("second_address", "expected_ns"), [(0, 1000), (256, 3000)])
+def test_the_slower_of_a_recordings_two_calls_counts_if_their_steps_differ(second_address, expected_ns):
+    class TwoCalls(ScriptedRunner):
+        def run(self, case, trials):
+            return [Run(0, duration_ns=3000 if trial.keep_globals else 1000) for _, trial in trials]
+
+    calls = tuple(Call((Fill(address, 0, 1, 1),), {}) for address in (0, second_address))
+    recorded = Program(None, None, {TIMED: Recording("key", {}, (), (), {}, calls, 0.5)})
+    samples = sample(TwoCalls(None), None, SIDES | {"candidate": recorded}, SETS, SCHEDULE)
+    assert (samples["baseline"].rounds, samples["candidate"].rounds) == ([1000] * 8, [expected_ns] * 8)
