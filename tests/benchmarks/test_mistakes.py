@@ -14,6 +14,7 @@ def test_each_mistake_has_a_stage_and_a_twin_and_most_were_written_blind():
     assert 2 * sum(kernel.header("author") == "blind" for kernel in wrong) >= len(wrong)
 
 
+@pytest.mark.timeout(1200)  # The simulator takes minutes over the largest holdouts.
 @pytest.mark.parametrize("task", [task for task in TASKS if not needs_gpu(task)], ids=lambda task: task.name)
 def test_each_mistake_is_stopped_at_its_stage_and_its_twin_wins_or_ties(task):
     fates, info = try_fresh_draft(task, "sim")
