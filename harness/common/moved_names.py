@@ -132,7 +132,7 @@ MOVED = {
     "harness.select.open_station": "harness.workers.context.open_worker_context",
     "harness.sim": "harness.backends.sim",
     "harness.sim.SimDevice": "harness.backends.sim.device.SimDevice",
-    "harness.sim.access.Copy": "harness.backends.sim.batch.Copy",
+    "harness.sim.access.Copy": "harness.backends.sim.batch.AsyncCopy",
     "harness.sim.decode.Code": "harness.backends.sim.decode.DecodedModule",
     "harness.sim.geometry.coordinates": "harness.backends.sim.threads.coordinates",
     "harness.sim.lanes.run_starts": "harness.backends.sim.threads.run_starts",

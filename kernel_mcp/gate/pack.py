@@ -19,7 +19,7 @@ from kernel_mcp.errors import Refusal
 from kernel_mcp.evidence.winner import Winner
 from kernel_mcp.text import timestamp
 
-MANIFEST, SIGNATURE = "manifest.json", "manifest.sig"
+MANIFEST, SIGNATURE, KERNEL, PYTHON_KERNEL = "manifest.json", "manifest.sig", "kernel.cu", "kernel.py"
 _PURPOSE = b"kernel-mcp gate pack\n"
 """A prefix signed with the manifest, so that nothing else that the key has signed can pass for one."""
 _LONGEST_MANIFEST = 16 << 20
@@ -91,7 +91,7 @@ class Manifest(Frozen):
 
     @property
     def kernel_file(self) -> str:
-        return "kernel.py" if "kernel.py" in self.files else "kernel.cu"
+        return PYTHON_KERNEL if PYTHON_KERNEL in self.files else KERNEL
 
     @property
     def task_folder(self) -> str:

@@ -60,11 +60,12 @@ def test_a_finding_that_may_be_false_still_fails_and_the_audit_says_why_and_with
         device=Watching(),
         traits=SimpleNamespace(checks_every_access=True),
         workload=lambda case: None,
-        program=lambda artifact, case: None,
+        prepare=lambda artifact, work, side: None,
+        program=lambda artifact, case, side, values: None,
         busy_s=0,
     )
     kernel, case = artifact_of(ZERO_FILL), SimpleNamespace(is_empty=False, nbytes=1)
-    checks = sanitize.run_sanitizers(runner, kernel, kernel, [(case, None)])
+    checks = sanitize.run_sanitizers(runner, kernel, kernel, [(case, SimpleNamespace(inputs={}))])
     assert [check.result for check in checks[:4]] == ["failed", "passed", "passed", "passed"]
     audit = Audit.of(checks)
     assert (audit.sanitizer, checks[1].detail) == ("compute-sanitizer 2025.3.1",) * 2

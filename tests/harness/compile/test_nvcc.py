@@ -115,6 +115,7 @@ def test_an_nvcc_that_hangs_is_stopped(monkeypatch, tmp_path):
 
 def test_a_missing_nvcc_is_named_with_the_fix(monkeypatch):
     monkeypatch.setattr(nvcc, "find_tool", lambda name: None)
+    monkeypatch.setattr(nvcc, "wheel_folder", lambda component, major: None)
     assert "put it on PATH" in reason_for(KERNEL)
 
 

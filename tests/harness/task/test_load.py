@@ -105,7 +105,7 @@ BROKEN = [
     ('"initial.cu"', '"src\\initial.cu"', "separate folders with /"),
     ('"initial.cu"', '"src\\best.cu"', "a backslash starts an escape"),
     ('"initial.cu"', '"attempts/1.cu"', "attempts/, which is never part of a task"),
-    ('"initial.cu"', '"task.toml"', "initial: 'task.toml' must be a .cu file"),
+    ('"initial.cu"', '"task.toml"', "initial: 'task.toml' must be a .cu or .py file"),
     ('"initial.cu"', "\u201cinitial.cu\u201d", "Replace the typographic quotes"),
     ('["m", "k"]', "[m, k]", "Put names, expressions and other text in quotes"),
     ("float* c", "const float* c", "buffers.c.direction: is output, but the signature makes c const"),
