@@ -18,7 +18,7 @@ from harness.launch.tensor_maps import TensorMapRule
 from harness.record.building import ENTRY_UNIT, linked_libraries
 from harness.record.entry_header import HEADER as ENTRY_HEADER
 from harness.record.entry_header import declaration, entry_header
-from harness.record.inside.python_entry import BUILDS_EXTENSIONS
+from harness.record.inside.python_entry import BUILDS_EXTENSIONS, uses_only_cupy
 from harness.tune.variants import read_variants
 
 __all__ = [
@@ -55,4 +55,5 @@ __all__ = [
     "source_name",
     "split_files",
     "split_list",
+    "uses_only_cupy",
 ]

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import os
 import re
 import shlex
 import sys
@@ -25,6 +26,11 @@ def cuda_major() -> int:
     """
     version = version_of("cuda-toolkit") or version_of("cuda-bindings")
     return int(version.partition(".")[0]) if version else max(OLDEST_DRIVERS)
+
+
+def cache_folder() -> Path:
+    """Return the folder for what this install builds once for itself."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "kernel-mcp"
 
 
 def version_of(package: str) -> str | None:

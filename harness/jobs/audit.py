@@ -17,7 +17,7 @@ from harness.check.audit_checks import (
 from harness.check.reference import Reference
 from harness.common.command_lines import command_line
 from harness.jobs.context import EvalContext
-from harness.measure.runner import Contender, Failed, Runner, Side
+from harness.measure.runner import Contender, Failed, Runner, Side, has_host_code
 from harness.measure.timing import Samples, Unstable, sample_steadily, summarize
 from harness.model.artifact import Artifact
 from harness.model.audit import Audit
@@ -124,6 +124,8 @@ class AuditLeader:
 
     def _prepare(self, runner: Runner, cases: Sequence[AuditCase]) -> None:
         """Record any host code. The scored cases come first, as they are run first."""
+        if not any(map(has_host_code, (self.leader, self.context.baseline))):
+            return
         scored_first = sorted(cases, key=lambda each: not each.is_scored)
         work = [(each.case, self._sets(each.case, each.pool)[0].inputs) for each in scored_first]
         runner.prepare(self.leader, work)

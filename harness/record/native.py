@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import hashlib
-import os
 import shutil
 import subprocess
 import tempfile
@@ -11,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from harness.common.files import write_atomically
+from harness.common.installation import cache_folder
 from harness.compile.nvcc import Nvcc
 from harness.compile.toolchain import find_toolchain
 from harness.model.errors import MachineError
@@ -41,8 +41,7 @@ def native_library(source: Path, include_dirs: Sequence[Path], libraries: Sequen
     parts = [path.read_bytes() for path in sorted(source.parent.glob("*")) if path.suffix in (".cpp", ".h")]
     versions = [(str(path), path.stat().st_mtime) for path in (*include_dirs, *libraries)]
     digest = hashlib.sha256(repr([source.name, parts, versions]).encode()).hexdigest()[:16]
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "kernel-mcp"
-    file = cache / f"{source.stem}-{digest}.so"
+    file = cache_folder() / f"{source.stem}-{digest}.so"
     with contextlib.suppress(OSError):
         return file.read_bytes()
     content = _build(source, include_dirs, libraries)

@@ -15,11 +15,12 @@ from harness.sources import (
     language_of,
     linked_libraries,
     split_files,
+    uses_only_cupy,
 )
 from harness.task import Task
 from harness.task.signature import parse_signature
 from kernel_mcp.export.files import header_files, render, template_data
-from kernel_mcp.export.recipe import nvcc_arguments, uses_only_cupy
+from kernel_mcp.export.recipe import nvcc_arguments
 
 _RUNTIMES = {
     "cuda": ("runtime", "host_runtime", "library_runtime"),

@@ -40,8 +40,3 @@ def nvcc_arguments(source: str, archs: Sequence[str], header_folders: int) -> li
             if file.endswith(UNIT_SUFFIXES) and file != SOURCE_NAME
         ),
     ]
-
-
-def uses_only_cupy(text: str) -> bool:
-    """Return whether a `python` winner with this text was given CuPy's arrays, and not PyTorch's."""
-    return bool(re.search(r"\bcupy\b", text) and not re.search(r"\btorch\b", text))

@@ -3,7 +3,6 @@
 import contextlib
 import ctypes
 import hashlib
-import os
 import secrets
 import struct
 from collections.abc import Callable, Iterator, Sequence
@@ -17,7 +16,7 @@ from harness.backends.gpu.driver import Gpu, call, cu
 from harness.backends.gpu.memory import MappedRegion, PageAccess
 from harness.backends.gpu.stream import LoadedModule, Stream, u32, u64
 from harness.common.files import write_atomically
-from harness.common.installation import cuda_major, prefer_installed_release
+from harness.common.installation import cache_folder, cuda_major, prefer_installed_release
 from harness.model.errors import MachineError
 
 
@@ -153,8 +152,7 @@ def helper_cubin(arch: str) -> bytes:
     It is cached on disk, because NVRTC's first use would double the time that a new worker takes to start.
     """
     source = Path(__file__).with_name("helper_kernels.cu").read_bytes()
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "kernel-mcp"
-    file = cache / f"helpers-cu{cuda_major()}-{arch}-{hashlib.sha256(source).hexdigest()[:16]}.cubin"
+    file = cache_folder() / f"helpers-cu{cuda_major()}-{arch}-{hashlib.sha256(source).hexdigest()[:16]}.cubin"
     with contextlib.suppress(OSError):
         stored = file.read_bytes()
         if hashlib.sha256(stored[32:]).digest() == stored[:32]:

@@ -33,14 +33,15 @@ def build_extensions() -> None:
 def import_libraries() -> None:
     """Import the large libraries that the candidate names. That takes seconds, and needs no GPU."""
     text = _all_text()
-    names = ["cupy" if _uses_only_cupy(text) else "torch"]
+    names = ["cupy" if uses_only_cupy(text) else "torch"]
     names += [name for name, sign in _SLOW_IMPORTS.items() if re.search(sign, text)]
     for name in names:
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
 
 
-def _uses_only_cupy(text: str) -> bool:
+def uses_only_cupy(text: str) -> bool:
+    """Return whether a candidate with this text is given CuPy's arrays, and not PyTorch's."""
     return bool(re.search(r"\bcupy\b", text)) and not re.search(r"\btorch\b", text)
 
 
@@ -90,7 +91,7 @@ class PythonEntry:
     """A newly imported candidate."""
 
     def __init__(self) -> None:
-        self._arrays: Arrays = CuPyArrays() if _uses_only_cupy(_all_text()) else TorchArrays()
+        self._arrays: Arrays = CuPyArrays() if uses_only_cupy(_all_text()) else TorchArrays()
         self._run: Any = getattr(_import_candidate(), "run", None)
         if not callable(self._run):
             raise Rejected(
