@@ -238,10 +238,11 @@ def _with_tolerances(case: Table, buffers: list[Buffer]) -> tuple[Buffer, ...]:
     given.allow_only([b.name for b in buffers if b.is_written and b.element.is_float], "not a float output")
     for place, buffer in enumerate(buffers):
         own = given.table(buffer.name)
-        own.allow_only(("atol", "rtol"))
-        buffers[place] = buffer.model_copy(
-            update={key: float(own.number(key, 0, 0, 1e300)) for key in own.items}
-        )
+        own.allow_only(("atol", "rtol", "max_mismatches"))
+        update: dict[str, float] = {key: float(own.number(key, 0, 0, 1e300)) for key in own.items}
+        if "max_mismatches" in own:
+            update["max_mismatches"] = own.integer("max_mismatches", 0, 0, max(buffer.count - 1, 0))
+        buffers[place] = buffer.model_copy(update=update) if update else buffer
     return tuple(buffers)
 
 

@@ -10,6 +10,7 @@ from typing import Literal
 
 from harness.model.artifact import LANGUAGES, Language
 from harness.model.errors import TaskError
+from harness.task.benchmark import read_benchmark
 from harness.task.cases import CaseReader, read_buffers, read_expression
 from harness.task.domain import Domain, ends_of, read_domain, span_of
 from harness.task.files import absolute, find_inside, read_text
@@ -37,7 +38,7 @@ _OPTIONS = (
     "libraries",
 )
 _SETTINGS = ("description", "signature", "reference", "initial", *_OPTIONS)
-TASK_KEYS = (*_SETTINGS, "domain", "buffers", "cases")
+TASK_KEYS = (*_SETTINGS, "benchmark", "domain", "buffers", "cases")
 _BELOW_A_HEADING = "is below a [heading], so TOML puts it in that table. Move it to the top."
 _CACHES: tuple[Literal["cold", "warm"], ...] = ("cold", "warm")
 _LIBRARIES: tuple[Literal["allow", "forbid"], ...] = ("allow", "forbid")
@@ -163,6 +164,7 @@ def _read_task(folder: Path, table: Table) -> Task:
         domain=_domain(table, signature, cases) if "domain" in table else None,
         languages=_languages(table) if "languages" in table else LANGUAGES,
         libraries=table.choice("libraries", _LIBRARIES),
+        benchmark=read_benchmark(table.table("benchmark"), len(cases)) if "benchmark" in table else None,
     )
 
 

@@ -16,6 +16,7 @@ from harness.model.failure import Failure
 from harness.model.frozen import Frozen
 from harness.model.outcome import CaseResult, Purpose
 from harness.model.plan import Plan
+from harness.task.benchmark import Benchmark
 from harness.task.domain import Domain, domain_fields
 from harness.task.signature import parse_signature
 from harness.task.values import Values
@@ -129,6 +130,8 @@ class Task(Frozen):
     """Those that a candidate may be written in, if the server allows them too."""
     libraries: Literal["allow", "forbid"] = "allow"
     """Whether host code may launch a library's kernels."""
+    benchmark: Benchmark | None = None
+    """What it was imported from, if that is a published suite."""
 
     @property
     def domain_fields(self) -> dict[str, int | float | list[int | float]]:

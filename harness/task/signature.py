@@ -9,8 +9,9 @@ from harness.cexpr.expr import element_type_of
 from harness.model.errors import TaskError
 from harness.task.table import show
 
-MAX_SIGNATURE_CHARS = 8192
-MAX_PARAMETERS = 64
+MAX_SIGNATURE_CHARS = 1 << 17
+MAX_PARAMETERS = 1024 + 64
+"""Room for 1,024 tensors, and for scalars beside them."""
 
 _EXAMPLE = "as in __global__ void scale(const float* x, float* y, int n)"
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)

@@ -59,8 +59,8 @@ def test_every_spelling_of_a_signature_reads_alike(text):
         ("void f(int n, float n)", "two parameters named 'n'"),
         ("void f(int n) { return; }", "after its parameters"),
         ("template <typename T> void f(T* x)", "cannot be a template"),
-        (f"void f({', '.join(f'int n{i}' for i in range(65))})", "the limit is 64"),
-        ("/*" * 5000, "the limit is 8192"),
+        (f"void f({', '.join(f'int n{i}' for i in range(1089))})", "the limit is 1088"),
+        pytest.param("/*" * 70_000, "the limit is 131072", id="long"),
     ],
     ids=lambda text: text[:30],
 )
