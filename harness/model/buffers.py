@@ -17,6 +17,18 @@ Direction = Literal["input", "output", "inout"]
 Scalars = Mapping[str, int | float]
 
 
+class View(Frozen):
+    """How a strided buffer's elements lie in its memory."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    """In elements."""
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
+
+
 class Buffer(Frozen):
     """One pointer of the task's signature, sized for one case."""
 
@@ -34,6 +46,8 @@ class Buffer(Frozen):
     """How far the errors may lean one way, as a share of the tolerance. At 1, any lean passes."""
     static: bool = False
     """Whether an application sets this input once. Host code then sees its real values."""
+    view: View | None = None
+    """Set for a strided buffer, whose `shape` is then flat: its memory from the first element to the last."""
 
     @property
     def element(self) -> ElementType:
@@ -42,6 +56,11 @@ class Buffer(Frozen):
     @property
     def count(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def as_seen(self) -> Buffer:
+        """A contiguous buffer of the shape that the task gives this one."""
+        return self.model_copy(update={"shape": self.view.shape, "view": None}) if self.view else self
 
     @property
     def nbytes(self) -> int:

@@ -51,7 +51,8 @@ class Subject:
     def key(self) -> str:
         """Equal where one recording serves both cases."""
         terms = [
-            (b.name, b.dtype, b.shape, b.direction, b.alignment, b.padding, b.static) for b in self.buffers
+            (b.name, b.dtype, b.shape, b.direction, b.alignment, b.padding, b.static, b.view)
+            for b in self.buffers
         ]
         digest = hashlib.sha256(repr([terms, dict(self.scalars)]).encode())
         for array in self.statics.values():
@@ -209,7 +210,9 @@ def _store(cell: Cell, prefix: str, sets: Sequence[Values]) -> list[dict[str, st
 
 def _scene(subject: Subject, spans: Mapping[str, Span], files: list[dict[str, str]]) -> dict[str, object]:
     buffers = [
-        buffer.model_dump(include={"name", "dtype", "shape", "direction", "static", "alignment", "padding"})
+        buffer.model_dump(
+            include={"name", "dtype", "shape", "direction", "static", "alignment", "padding", "view"}
+        )
         | {"address": spans[buffer.name].address, "nbytes": buffer.nbytes}
         for buffer in subject.buffers
     ]

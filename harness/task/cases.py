@@ -14,6 +14,7 @@ from harness.task.data import check_data, saved_output
 from harness.task.model import Case
 from harness.task.numbers import convert, evaluate, parse_over
 from harness.task.signature import Parameter, Signature
+from harness.task.strides import LAYOUTS, span_expression, strides_of_layout, with_strides
 from harness.task.table import Table, located, show
 from harness.task.values import GENERATED, Values, parse_values
 
@@ -23,7 +24,7 @@ MAX_ALIGNMENT = 4096
 MAX_PADDING = 1 << 20
 
 _COMPARISON_KEYS = ("atol", "rtol", "max_bias", "max_mismatches")
-BUFFER_KEYS = ("shape", "values", "direction", *_COMPARISON_KEYS, "alignment", "padding", "static")
+BUFFER_KEYS = ("shape", "values", "direction", *_COMPARISON_KEYS, "alignment", "padding", "static", "strides")
 CASE_KEYS = ("purpose", "scalars", "values", "expected", "tolerances")
 _DIRECTIONS: tuple[Direction, ...] = ("input", "output", "inout")
 _PURPOSES: tuple[Purpose, ...] = ("correctness", "performance", "holdout")
@@ -36,6 +37,11 @@ class Declared:
     buffer: Buffer
     shape: tuple[str, ...]
     values: Values | None
+    strides: tuple[str, ...] = ()
+
+    @property
+    def stored_shape(self) -> tuple[str, ...]:
+        return (span_expression(self.shape, self.strides),) if self.strides else self.shape
 
 
 def read_buffers(table: Table, signature: Signature) -> dict[str, Declared]:
@@ -86,7 +92,23 @@ def _read_buffer(table: Table, parameter: Parameter, signature: Signature) -> De
         static=table.flag("static", False),
     )
     values = _read_values(table, "values", signature) if "values" in table else None
-    return Declared(buffer, _read_shape(table, signature), values)
+    shape = _read_shape(table, signature)
+    return Declared(
+        buffer, shape, values, _read_strides(table, shape, signature) if "strides" in table else ()
+    )
+
+
+def _read_strides(table: Table, shape: tuple[str, ...], signature: Signature) -> tuple[str, ...]:
+    written = table.items["strides"]
+    layout = None if isinstance(written, list) else table.choice("strides", LAYOUTS)
+    with located(table.place("strides")):
+        if layout:
+            return strides_of_layout(layout, shape)
+        if len(written) != len(shape):
+            raise TaskError(
+                f"has {len(written)} entries for {len(shape)} axes. Give one for each, in elements."
+            )
+        return tuple(read_expression(entry, signature) for entry in written)
 
 
 def _read_shape(table: Table, signature: Signature) -> tuple[str, ...]:
@@ -191,6 +213,8 @@ class CaseReader:
                 if not buffer.count:  # Nothing is drawn, so `integers(0, n)` may be empty too.
                     continue
                 values.numbers(buffer, scalars)
+                if values.shuffle and buffer.view:
+                    raise TaskError("a strided buffer cannot be shuffled. Give a holdout another file.")
                 if values.kind == "file":
                     self.data_files.add(check_data(self.folder, values, buffer))
         return found
@@ -257,8 +281,14 @@ def _sized(declared: Declared, scalars: Scalars, case: str, least: int) -> Buffe
                 raise TaskError(f"{show(text)} comes to {show(size)}. A size is a whole number, {rule}.")
             shape.append(int(size))
         buffer = declared.buffer.model_copy(update={"shape": tuple(shape)})
-        if buffer.nbytes > MAX_BUFFER_BYTES:
-            raise TaskError(f"needs {show(buffer.nbytes)} bytes, and the limit is 1 TiB. Use smaller sizes.")
+    if declared.strides:
+        with located(f"buffers.{name}.strides, for {case}"):
+            buffer = with_strides(buffer, declared.strides, scalars)
+    if buffer.nbytes > MAX_BUFFER_BYTES:
+        raise TaskError(
+            f"buffers.{name}.shape, for {case}: needs {show(buffer.nbytes)} bytes, and the limit is 1 TiB. "
+            "Use smaller sizes."
+        )
     if 0 < buffer.count <= buffer.max_mismatches:
         raise TaskError(
             f"buffers.{name}.max_mismatches, for {case}: all {buffer.count} elements could be wrong. "

@@ -23,6 +23,7 @@ from typing import IO, TYPE_CHECKING, Any
 from harness.model.buffers import Buffer
 from harness.model.errors import TaskError
 from harness.task.files import find_inside
+from harness.task.strides import as_stored
 from harness.task.table import located, show, suggest
 from harness.task.values import Values
 
@@ -66,7 +67,7 @@ class _Stored:
 def check_data(folder: Path, values: Values, buffer: Buffer) -> Path:
     """Return the path of the file that `values` names. Raise TaskError unless its header suits the buffer."""
     path = find_inside(folder, str(values.file))
-    with _open(path, values.key, buffer):
+    with _open(path, values.key, buffer.as_seen):
         return path
 
 
@@ -100,7 +101,7 @@ def saved_output(folder: Path, values: Values, buffer: Buffer) -> Buffer:
 
 def read_data(folder: Path, values: Values, buffer: Buffer) -> Array:
     """Read the array that a task's `file(...)` values name."""
-    return read_array(find_inside(folder, str(values.file)), values.key, buffer)
+    return as_stored(buffer, read_array(find_inside(folder, str(values.file)), values.key, buffer.as_seen))
 
 
 def read_array(path: Path, key: str | None, buffer: Buffer) -> Array:

@@ -77,7 +77,11 @@ class Case(Frozen):
                 continue
             if offered.kind == "file":
                 # Integers from a file may index another buffer, so there every size has to agree.
-                fits = mine.shape == theirs.shape if mine.element.is_float else self.buffers == other.buffers
+                fits = (
+                    mine.as_seen.shape == theirs.as_seen.shape
+                    if mine.element.is_float
+                    else self.buffers == other.buffers
+                )
                 if not fits:
                     continue
             try:
@@ -117,7 +121,9 @@ class Task(Frozen):
     cases: tuple[Case, ...]
     """Every case, holdouts included. Whatever reaches an agent comes from `visible_cases`."""
     shapes: dict[str, tuple[str, ...]]
-    """Each buffer's shape as task.toml writes it."""
+    """Each buffer's shape as task.toml writes it. A strided one's is flat."""
+    views: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {}  # noqa: RUF012 (pydantic copies defaults)
+    """Each strided buffer's own shape and strides."""
     cache: Literal["cold", "warm"]
     allow_fast_math: bool
     launch_timeout_s: float

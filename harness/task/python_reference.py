@@ -13,6 +13,7 @@ from harness.task.data import shape_fits
 from harness.task.model import Case, Task
 from harness.task.numbers import whole_range
 from harness.task.python_modules import PrivateModules, accepted_arguments, blaming
+from harness.task.strides import as_seen, as_stored
 from harness.task.table import located, show, suggest
 from harness.task.tensors import from_tensor, to_tensor
 
@@ -45,7 +46,12 @@ class PythonReference:
         with located(f"{self._path}: reference(), for cases[{case.index}]"):
             if missing := [name for name in written if name not in returned]:
                 raise TaskError(f"did not return {missing[0]}. Return every output and inout buffer.")
-            return {name: _conform(returned[name], each, keep_float64=True) for name, each in written.items()}
+            return {
+                name: as_stored(
+                    each, _conform(returned[name], each.as_seen, keep_float64=True), inputs.get(name)
+                )
+                for name, each in written.items()
+            }
 
     def output_shapes(self, case: Case, inputs: Mapping[str, Array]) -> dict[str, tuple[int, ...]]:
         """Return the shapes of the arrays that the reference returns, whatever the task declares."""
@@ -57,12 +63,18 @@ class PythonReference:
         with case.in_progress():
             returned = self._call("generate", (rng,), case.scalars, read)
         with located(f"{self._path}: generate(), for cases[{case.index}]"):
-            return {name: _conform(array, read[name]) for name, array in returned.items()}
+            return {
+                name: as_stored(read[name], _conform(array, read[name].as_seen))
+                for name, array in returned.items()
+            }
 
     def _returned(self, case: Case, inputs: Mapping[str, Array]) -> dict[str, Array]:
         with case.in_progress():
             with blaming(self._path, "while its inputs were made"):
                 arguments = {name: self._argument(array) for name, array in inputs.items()} | case.scalars
+                arguments |= {
+                    b.name: as_seen(b, arguments[b.name]) for b in case.buffers if b.is_read and b.view
+                }
             return self._call("reference", (), arguments, [b.name for b in case.buffers if b.is_written])
 
     def _argument(self, array: Array) -> object:

@@ -25,6 +25,7 @@ class DraftBuffer:
     rtol: float | None = None
     max_bias: float | None = None
     static: bool | None = None
+    strides: list[str] | None = None
 
 
 @dataclass

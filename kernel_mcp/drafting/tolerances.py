@@ -142,7 +142,7 @@ class _Output:
         found = [each.found.outputs[self._name] for each in own]
         self._own = found[0] if found else None
         self._scored_terms = self._terms(scored)
-        self._longest_axis = max(axis for buffer in scored.buffers for axis in buffer.shape)
+        self._longest_axis = max(axis for buffer in scored.buffers for axis in buffer.as_seen.shape)
         # Where only a smaller case could be run, the scored one has longer sums.
         longer = max(
             1, self._scored_terms / max(map(self._terms, (each.case for each in own)), default=math.inf)
@@ -236,7 +236,7 @@ class _Output:
             + [
                 math.prod(
                     size
-                    for size, axis in zip(buffer.shape, shapes[buffer.name], strict=True)
+                    for size, axis in zip(buffer.as_seen.shape, shapes[buffer.name], strict=True)
                     if not kept & parse_expression(axis).names and axis not in shapes[self._name]
                 )
                 for buffer in case.buffers

@@ -12,6 +12,7 @@ from harness.backends.gpu.guarded_buffers import Slot
 from harness.model.buffers import Buffer, Scalars
 from harness.model.errors import TaskError
 from harness.task.python_modules import PrivateModules, accepted_arguments, blaming
+from harness.task.strides import as_seen
 from harness.task.vendor import Vendor
 
 
@@ -33,11 +34,11 @@ class _Torch:
     def view(self, address: int, buffer: Buffer) -> Any:
         dtype = getattr(self._torch, buffer.dtype)
         if not buffer.count:  # PyTorch asks the driver about the address, which may be unmapped.
-            return self._torch.empty(buffer.shape, dtype=dtype, device=self._device)
+            return self._torch.empty(buffer.as_seen.shape, dtype=dtype, device=self._device)
         # Bytes first, because the interface has no names for bfloat16 and float8.
         interface = {"shape": (buffer.span_bytes,), "typestr": "|u1", "data": (address, False), "version": 2}
         raw = self._torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device=self._device)
-        return raw.view(dtype).view(buffer.shape)
+        return as_seen(buffer, raw.view(dtype).view(buffer.shape))
 
     @contextlib.contextmanager
     def on_stream(self, stream: int) -> Iterator[None]:
@@ -62,10 +63,11 @@ class _CuPy:
 
     def view(self, address: int, buffer: Buffer) -> Any:
         if not buffer.count:
-            return self._cupy.empty(buffer.shape, buffer.element.numpy)
+            return self._cupy.empty(buffer.as_seen.shape, buffer.element.numpy)
         cuda = self._cupy.cuda
         memory = cuda.MemoryPointer(cuda.UnownedMemory(address, buffer.span_bytes, None, self._ordinal), 0)
-        return self._cupy.ndarray(buffer.shape, buffer.element.numpy, memory)
+        strides = [each * buffer.element.size for each in buffer.view.strides] if buffer.view else None
+        return self._cupy.ndarray(buffer.as_seen.shape, buffer.element.numpy, memory, strides)
 
     @contextlib.contextmanager
     def on_stream(self, stream: int) -> Iterator[None]:

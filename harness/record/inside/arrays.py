@@ -17,7 +17,7 @@ class Arrays(Protocol):
         """Return an array over a buffer's memory."""
 
     def settle(self, name: str, value: object, like: Any) -> Any:
-        """Return a returned output as a contiguous array, or raise `Rejected` if it is not such as `like`."""
+        """Return a returned output laid out as `like` is, or raise `Rejected` if its type or shape differs."""
 
     def address(self, array: Any) -> int: ...
 
@@ -34,6 +34,13 @@ def _require_alike(name: str, value: Any, like: Any) -> None:
         raise Rejected(f"run returned {name} with the shape {list(shape)}, but the task's is {list(wanted)}.")
 
 
+def _fills_as(value: Any, like: Any, strides: tuple[int, ...], wanted: tuple[int, ...], unit: int) -> bool:
+    """Return whether a returned array lies in memory as a strided buffer does, and that has no gaps."""
+    steps = [(size, stride) for size, stride in zip(like.shape, wanted, strict=True) if size > 1]
+    is_dense = sum((size - 1) * stride for size, stride in steps) == (math.prod(like.shape) - 1) * unit
+    return is_dense and steps == [(size, s) for size, s in zip(value.shape, strides, strict=True) if size > 1]
+
+
 def _free_cupy_blocks() -> None:
     if cupy := sys.modules.get("cupy"):
         cupy.get_default_memory_pool().free_all_blocks()
@@ -48,8 +55,9 @@ class TorchArrays:
 
     def view(self, buffer: Mapping[str, Any]) -> Any:
         torch, dtype = self._torch, getattr(self._torch, buffer["dtype"])
+        view = buffer.get("view")
         if not buffer["nbytes"]:
-            return torch.empty(buffer["shape"], dtype=dtype, device="cuda")
+            return torch.empty((view or buffer)["shape"], dtype=dtype, device="cuda")
         # Bytes first, because the interface has no names for bfloat16 and float8.
         interface = {
             "shape": (buffer["nbytes"],),
@@ -58,7 +66,8 @@ class TorchArrays:
             "version": 2,
         }
         raw = torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device="cuda")
-        return raw.view(dtype).view(buffer["shape"])
+        flat = raw.view(dtype)
+        return flat.as_strided(view["shape"], view["strides"]) if view else flat.view(buffer["shape"])
 
     def settle(self, name: str, value: Any, like: Any) -> Any:
         torch = self._torch
@@ -71,7 +80,11 @@ class TorchArrays:
                 f"run returned {name} as a {value.layout} tensor on {value.device}. Keep it dense, on the GPU."
             )
         _require_alike(name, value, like)
-        return value.resolve_neg().contiguous().view(like.shape)
+        value = value.resolve_neg()
+        if like.is_contiguous():
+            return value.contiguous().view(like.shape)
+        is_ready = _fills_as(value, like, value.stride(), like.stride(), 1)
+        return value.view(like.shape) if is_ready else like.copy_(value.reshape(like.shape))
 
     def address(self, array: Any) -> int:
         return int(array.data_ptr())
@@ -100,16 +113,24 @@ class CuPyArrays:
         dtype = (
             getattr(importlib.import_module("ml_dtypes"), name) if name[:6] in ("bfloat", "float8") else name
         )
+        view = buffer.get("view")
+        shape = (view or buffer)["shape"]
         if not buffer["nbytes"]:
-            return cupy.empty(buffer["shape"], dtype)
+            return cupy.empty(shape, dtype)
+        strides = [each * cupy.dtype(dtype).itemsize for each in view["strides"]] if view else None
         memory = cupy.cuda.UnownedMemory(buffer["address"], buffer["nbytes"], None, 0)
-        return cupy.ndarray(buffer["shape"], dtype, cupy.cuda.MemoryPointer(memory, 0))
+        return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0), strides)
 
     def settle(self, name: str, value: Any, like: Any) -> Any:
         if type(value) is not self._cupy.ndarray:
             raise Rejected(f"run returned a {type(value).__name__} for {name}. Return a CuPy array.")
         _require_alike(name, value, like)
-        return self._cupy.ascontiguousarray(value).reshape(like.shape)
+        if like.flags.c_contiguous:
+            return self._cupy.ascontiguousarray(value).reshape(like.shape)
+        if _fills_as(value, like, value.strides, like.strides, like.itemsize):
+            return value.reshape(like.shape)
+        like[...] = value.reshape(like.shape)
+        return like
 
     def address(self, array: Any) -> int:
         return int(array.data.ptr)

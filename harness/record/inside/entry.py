@@ -17,7 +17,8 @@ class Scene:
     """One case, with its buffers at given addresses."""
 
     buffers: list[dict[str, Any]]
-    """Each one's `name`, `dtype`, `shape`, `direction`, `static`, `alignment`, `padding`, `address` and `nbytes`."""
+    """Each one's `name`, `dtype`, `shape`, `direction`, `static`, `alignment`, `padding`, `view`, `address` and
+    `nbytes`."""
     scalars: dict[str, int | float]
     inputs: list[dict[str, str]]
     """For each set of values, the files of the buffers that are read."""

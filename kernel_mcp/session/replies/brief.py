@@ -54,7 +54,7 @@ def brief(
         "description": task.description,
         "signature": task.signature,
         "buffers": {
-            buffer.name: {"shape": list(task.shapes[buffer.name])}
+            buffer.name: _shape_fields(task, buffer)
             | ({"values": str(first.values[buffer.name])} if buffer.is_read else {})
             | _terms(buffer)
             for buffer in first.buffers
@@ -82,6 +82,11 @@ def brief(
         "guides": _guides(device, languages),
         **({"candidate": "c0", "source": starting_source} if starting_source else {}),
     }
+
+
+def _shape_fields(task: Task, buffer: Buffer) -> Document:
+    shape, strides = task.views.get(buffer.name, (task.shapes[buffer.name], ()))
+    return {"shape": list(shape)} | ({"strides": list(strides)} if strides else {})
 
 
 def _for_json(scalars: Mapping[str, int | float | list[int | float]]) -> Document:
