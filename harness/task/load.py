@@ -16,6 +16,7 @@ from harness.task.domain import Domain, ends_of, read_domain, span_of
 from harness.task.files import absolute, find_inside, read_text
 from harness.task.model import Case, ReferenceTakes, Task
 from harness.task.python_source import parse_python, top_level_names
+from harness.task.repairs import with_device_keys
 from harness.task.signature import Signature, parse_signature
 from harness.task.table import Table, located, show
 from harness.task.vendor import read_vendor
@@ -34,6 +35,8 @@ _OPTIONS = (
     "launch_timeout_s",
     "assume",
     "reference_takes",
+    "reference_on",
+    "repair",
     "languages",
     "libraries",
 )
@@ -61,7 +64,8 @@ def load_task(folder: Path) -> Task:
     with located(str(folder)):
         path = find_inside(folder, TASK_FILE)
     with located(str(path)):
-        return _read_task(folder, parse_toml(read_text(path)))
+        table = parse_toml(read_text(path))
+        return with_device_keys(_read_task(folder, table), table)
 
 
 def parse_toml(text: str) -> Table:

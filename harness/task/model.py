@@ -16,6 +16,7 @@ from harness.model.failure import Failure
 from harness.model.frozen import Frozen
 from harness.model.outcome import CaseResult, Purpose
 from harness.model.plan import Plan
+from harness.model.repairs import Repairs
 from harness.task.benchmark import Benchmark
 from harness.task.domain import Domain, domain_fields
 from harness.task.signature import parse_signature
@@ -40,6 +41,10 @@ class Case(Frozen):
     flops: float | None = None
     expected: dict[str, Values] = {}  # noqa: RUF012 (pydantic copies defaults)
     """The saved outputs, in a task that has no reference to run."""
+    in_own_types: bool = False
+    """Whether locking found that a `torch_float64` reference cannot answer this case in float64."""
+    is_left_out: bool = False
+    """Whether locking found this holdout unfit, and left it out of the audit."""
 
     @property
     def nbytes(self) -> int:
@@ -136,6 +141,11 @@ class Task(Frozen):
     """Those that a candidate may be written in, if the server allows them too."""
     libraries: Literal["allow", "forbid"] = "allow"
     """Whether host code may launch a library's kernels."""
+    is_seeded: bool = False
+    """Whether the reference runs on the device, so that a value set is a seed."""
+    may_repair: bool = False
+    repairs: Repairs | None = None
+    """What locking changed. The cases have it already."""
     benchmark: Benchmark | None = None
     """What it was imported from, if that is a published suite."""
 
@@ -154,7 +164,7 @@ class Task(Frozen):
 
     @property
     def holdout_cases(self) -> tuple[Case, ...]:
-        return tuple(case for case in self.cases if case.purpose == "holdout")
+        return tuple(case for case in self.cases if case.purpose == "holdout" and not case.is_left_out)
 
     @property
     def python_reference(self) -> Path | None:
@@ -173,6 +183,8 @@ class Task(Frozen):
     @property
     def may_canonicalize(self) -> bool:
         """Whether the reference might define `canonicalize`, judged from its text. False is certain."""
+        if self.is_seeded:  # Its process refuses one that does.
+            return False
         text = decode_text(self.python_reference.read_bytes()) if self.python_reference else ""
         return bool(re.search(r"canonicalize|import\s*\*", text))
 

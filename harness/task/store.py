@@ -20,6 +20,7 @@ from harness.task.files import ATTEMPTS, absolute, find_inside
 from harness.task.load import TASK_FILE, load_task
 from harness.task.model import Task
 from harness.task.named_files import files_named_by
+from harness.task.repairs import REPAIRS_FILE
 from harness.task.table import located
 
 _COPY_BYTES = 1 << 20
@@ -110,6 +111,8 @@ def _repair(stored: StoredTask, copy: Path) -> None:
 
 def _used_files(task: Task) -> Iterator[Path]:
     yield from filter(None, (task.folder / TASK_FILE, task.reference, task.initial, *task.data_files))
+    if task.repairs:
+        yield task.folder / REPAIRS_FILE
     if task.python_reference:
         yield from _python_files(task, task.python_reference.parent)
     if task.vendor:
