@@ -197,10 +197,14 @@ class Referee:
             yield auditor.audit
 
     def compile_for(
-        self, request: ReplayRequest, source: str, include_dirs: tuple[Path, ...] = ()
+        self,
+        request: ReplayRequest,
+        source: str,
+        include_dirs: tuple[Path, ...] = (),
+        signature: str | None = None,
     ) -> Compiled:
-        """Compile a source in any language for a stored request, whose arguments are its signature."""
-        return self._builder.compile_for(request, source, include_dirs)
+        """Compile a source in any language for a stored request, whose arguments are its default signature."""
+        return self._builder.compile_for(request, source, include_dirs, signature)
 
     def replay(self, request: ReplayRequest, folder: Path, artifact: Artifact) -> Replayed:
         """Check and time a kernel on a stored request, whose paths start at `folder`."""

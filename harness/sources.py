@@ -7,7 +7,7 @@ from harness.compile import precompiled
 from harness.compile.compiler import Compiler
 from harness.compile.languages import UNIT_SUFFIXES, entry_name, language_of, source_name, split_files
 from harness.compile.source import MAX_SOURCE_BYTES, clean_source
-from harness.launch.arguments import NULL_NAMES
+from harness.launch.arguments import NULL_NAMES, Address, Aggregate, Number, resolve_argument
 from harness.launch.constants import split_list
 from harness.launch.directives import DIRECTIVE_HELP
 from harness.launch.lexer import blanked, scan
@@ -30,10 +30,13 @@ __all__ = [
     "MAX_SOURCE_BYTES",
     "NULL_NAMES",
     "UNIT_SUFFIXES",
+    "Address",
+    "Aggregate",
     "Compiler",
     "Expression",
     "LaunchStep",
     "Node",
+    "Number",
     "Rule",
     "TensorMapRule",
     "ZeroStep",
@@ -51,6 +54,7 @@ __all__ = [
     "read_options",
     "read_rule",
     "read_variants",
+    "resolve_argument",
     "scan",
     "source_name",
     "split_files",

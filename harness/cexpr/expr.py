@@ -209,8 +209,19 @@ class _Parser:
             return _cast(type_text, self.parenthesised())
         if self.peek() == "(":
             return _cast(token, self.parenthesised()) if element_type_of(token) else self.call(token)
-        self.names.add(token)
-        return Node("name", token)
+        name = self.members(token)
+        self.names.add(name)
+        return Node("name", name)
+
+    def members(self, name: str) -> str:
+        """Read on through `.dims[0]` or the like. A struct's members are known by names such as `p_dims_0`."""
+        while self.peek() == "." and _NAME.match(self.peek(1)):
+            self.take()
+            name += f"_{self.take()}"
+            while self.peek() == "[" and self.peek(1).isdecimal() and self.peek(2) == "]":
+                name += f"_{self.peek(1)}"
+                self.position += 3
+        return name
 
     def call(self, name: str) -> Node:
         function = name.removeprefix("cuda::").removeprefix("std::")

@@ -45,7 +45,10 @@ class Replay:
             program = Program(self.artifact, plan_of(found[TIMED].calls[0]), found)
         else:
             program = Program(
-                self.artifact, plan_launches(self.artifact, scalars, request.buffers, device.info)
+                self.artifact,
+                plan_launches(
+                    self.artifact, scalars, request.buffers, device.info, task.signature if task else None
+                ),
             )
         warmup, iterations = (
             (0, 1) if device.info.traits.times_are_exact else (request.warmup, request.iterations)

@@ -21,7 +21,7 @@ Send device code only: no main(), no launcher. Comments say how to launch it:
 Example: // @launch mm<TILE><<<dim3(ceil_div(n, TILE), ceil_div(m, TILE)), dim3(TILE, TILE)>>>(a, b, c, m, n, k)
 Several @launch lines run in order. Write every template argument. For grid.sync(): @launch cooperative kernel<<<...
 Expressions are C's, over the task's scalars, file-scope #define and constexpr constants (no #if, no macro arguments), sizeof(type), sm_count, ceil_div, min and max.
-An argument is a buffer, a cast one like (const float4*)a, a workspace, nullptr or an expression."""  # noqa: E501
+An argument is a buffer or workspace, also as (const float4*)a + n, nullptr, an expression, a struct of the task or make_int2(a, b)."""  # noqa: E501
 
 NAMES = ("launch", "workspace", "zero", "options", "tensor_map")
 MAX_DIRECTIVES = 256

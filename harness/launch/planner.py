@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from harness.cexpr.expr import Expression, ExpressionError, excerpt
-from harness.launch.arguments import NULL_NAMES, check_takes_tensor_map, convert_argument
+from harness.launch.arguments import NO_SIGNATURE, NULL_NAMES, check_takes_tensor_map, convert_argument
 from harness.launch.constants import unreadable
 from harness.launch.limits import check_launch, require_hopper
 from harness.launch.ptx_entries import read_entries
@@ -14,20 +14,27 @@ from harness.model.artifact import VOID, Artifact, Kernel
 from harness.model.buffers import Buffer, Scalars
 from harness.model.device import DeviceInfo
 from harness.model.errors import LaunchRuleError
-from harness.model.plan import Dim3, Launch, Plan, Pointer, TensorMap, Zero
+from harness.model.plan import Argument, Dim3, Launch, Plan, Pointer, StructValue, TensorMap, Zero
+from harness.task.signature import Signature, parse_signature
 
 
 def plan_launches(
-    artifact: Artifact, scalars: Scalars, buffers: Sequence[Buffer], device: DeviceInfo
+    artifact: Artifact,
+    scalars: Scalars,
+    buffers: Sequence[Buffer],
+    device: DeviceInfo,
+    signature: str | None = None,
 ) -> Plan:
     """Turn a compiled candidate's launch rule into the plan for one case on one device.
 
+    The task's `signature` is needed only where it has structs, vectors or stated types.
     Raises `LaunchRuleError`, whose message may quote the case's values.
     """
     rule = read_rule(artifact.source)
     if rule.problems:
         raise LaunchRuleError(*rule.problems[0])
-    return _Planner(artifact, rule, scalars, buffers, device).plan()
+    types = parse_signature(signature) if signature else NO_SIGNATURE
+    return _Planner(artifact, rule, scalars, buffers, device, types).plan()
 
 
 @contextmanager
@@ -43,8 +50,15 @@ def _on_line(line: int, subject: str = "") -> Iterator[None]:
 
 class _Planner:
     def __init__(
-        self, artifact: Artifact, rule: Rule, scalars: Scalars, buffers: Sequence[Buffer], device: DeviceInfo
+        self,
+        artifact: Artifact,
+        rule: Rule,
+        scalars: Scalars,
+        buffers: Sequence[Buffer],
+        device: DeviceInfo,
+        signature: Signature,
     ) -> None:
+        self.signature = signature
         self.artifact = artifact
         self.rule = rule
         self.device = device
@@ -79,6 +93,7 @@ class _Planner:
     def check_names(self) -> None:
         """Refuse a workspace, tensor map or constant whose name already means something else."""
         taken = dict.fromkeys(self.numbers, "a scalar") | dict.fromkeys(self.buffers, "a buffer")
+        taken |= dict.fromkeys(self.signature.structs, "a struct")
         taken |= dict.fromkeys(("sm_count", *NULL_NAMES), "a built-in name")
         own = [("workspace", name, workspace.line) for name, workspace in self.rule.workspaces.items()]
         own += [("tensor map", name, each.line) for name, each in self.rule.tensor_maps.items()]
@@ -173,21 +188,34 @@ class _Planner:
                 )
         return sizes[0], sizes[1], sizes[2]
 
-    def arguments(self, step: LaunchStep, kernel: Kernel) -> tuple[Pointer | TensorMap | bytes, ...]:
+    def arguments(self, step: LaunchStep, kernel: Kernel) -> tuple[Argument, ...]:
         if mismatch := count_mismatch(step, kernel):
             raise LaunchRuleError(mismatch)
-        converted: list[Pointer | TensorMap | bytes] = []
+        converted: list[Argument] = []
         for index, (argument, parameter) in enumerate(zip(step.arguments, kernel.parameters, strict=True), 1):
             self.check_scope(argument.expression)
-            with _on_line(
-                step.line, f"Argument {index} of {step.kernel}, `{excerpt(argument.expression.text)}`: "
-            ):
+            with _on_line(step.line, f"Argument {index} of {step.kernel}, `{excerpt(argument.text)}`: "):
                 if argument.expression.text in self.rule.tensor_maps:
                     check_takes_tensor_map(argument, parameter)
                     converted.append(self.tensor_map(argument.expression.text))
                 else:
-                    converted.append(convert_argument(argument, parameter, self.numbers, self.pointees))
+                    converted.append(
+                        convert_argument(argument, parameter, self.numbers, self.pointees, self.signature)
+                    )
+                    self.check_offsets(converted[-1])
         return tuple(converted)
+
+    def check_offsets(self, argument: Argument) -> None:
+        """Refuse a pointer that is moved out of its buffer. As in C, it may point just past the end."""
+        for pointer in argument.pointers.values() if isinstance(argument, StructValue) else [argument]:
+            if isinstance(pointer, Pointer):
+                buffer = self.buffers.get(pointer.name)
+                size = buffer.span_bytes if buffer else self.workspace_sizes[pointer.name]
+                if not 0 <= pointer.offset <= size:
+                    raise LaunchRuleError(
+                        f"it points {pointer.offset} bytes from the start of `{pointer.name}`, which has {size}. "
+                        "An offset counts elements of the pointer's type."
+                    )
 
     def tensor_map(self, name: str) -> TensorMap:
         rule = self.rule.tensor_maps[name]

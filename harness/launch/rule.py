@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 
 from harness.cexpr.expr import Expression, ExpressionError, excerpt, parse_expression
+from harness.launch.brackets import closing, unwrap
 from harness.launch.constants import Constants, split_list
 from harness.launch.directives import LAUNCH_EXAMPLE, Directive, find_directives
 from harness.launch.lexer import scan
 from harness.launch.options import read_options, setting_of
+from harness.launch.pointers import PointerForm, read_pointer
 from harness.launch.tensor_maps import TensorMapRule, read_tensor_map
 from harness.model.errors import LaunchRuleError
+from harness.task.declarations import MAX_NESTING
 
 MAX_KERNELS = 64
 
 _NAME = r"[A-Za-z_]\w*+"
 _KERNEL = re.compile(rf"(?:::)?{_NAME}(?:::{_NAME})*+ ?(?:<[\w ,:<>()*/%+&|!=?.~^-]*>)?", re.ASCII)
-_POINTER_CAST = re.compile(
-    r"\( (?P<c>[\w :<>,]+) \*[\w ]*\) (?P<operand>.+)"
-    r"|(?:reinterpret|static|const)_cast < (?P<cpp>[\w :<>,]+) \*[\w ]*> \( (?P<inner>.+) \)"
-)
 _SHAPE = f"Write `@launch kernel<<<grid, block[, shared_bytes]>>>(args) [if cond]`, as in `{LAUNCH_EXAMPLE}`."
 
 
@@ -32,6 +32,12 @@ class LaunchArgument:
     expression: Expression
     cast_to: str | None = None
     """The pointee of an explicit pointer cast."""
+    text: str = ""
+    """All of it. Where it can only be a pointer, `expression` has no more than the buffer's name."""
+    pointer: PointerForm | None = None
+    struct: str | None = None
+    """The type of a struct or vector that is built from `members`."""
+    members: tuple[LaunchArgument, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -162,7 +168,7 @@ def _launch(text: str, line: int, constants: Constants) -> LaunchStep:
     if len(settings) not in (2, 3):
         raise LaunchRuleError(f"`<<<...>>>` takes two or three values, and no stream. {_SHAPE}")
     tokens = constants.expand(call)
-    end = _closing(tokens)
+    end = closing(tokens)
     if end is None:
         raise LaunchRuleError(f"The arguments must follow `>>>` in parentheses. {_SHAPE}")
     return LaunchStep(
@@ -185,31 +191,13 @@ def _modifiers(head: str) -> tuple[str, dict[str, str]]:
     modifiers: dict[str, str] = {}
     while match := re.match(r"(cooperative) |(cluster)(?:_dims)? ?(?=\()", head):
         name, head = match[1] or match[2], head[match.end() :]
-        end = _closing(list(head)) if match[2] else -1
+        end = closing(list(head)) if match[2] else -1
         if end is None or name in modifiers:
             raise LaunchRuleError(
                 "Write each modifier once, as in `@launch cluster(2, 1) kernel<<<...>>>(args)`."
             )
         modifiers[name], head = head[: end + 1], head[end + 1 :].strip()
     return head, modifiers
-
-
-def _closing(tokens: list[str], pair: tuple[str, str] = ("(", ")")) -> int | None:
-    """Return the index of the bracket that closes the first token, or None if there is no such pair."""
-    depth = 0
-    for index, token in enumerate(tokens if tokens[:1] == [pair[0]] else []):
-        depth += (token == pair[0]) - (token == pair[1])
-        if depth == 0:
-            return index
-    return None
-
-
-def _unwrap(tokens: list[str]) -> list[str]:
-    """Strip parentheses that enclose all the tokens."""
-    for _ in range(8):
-        if _closing(tokens) == len(tokens) - 1:
-            tokens = tokens[1:-1]
-    return tokens
 
 
 def _expression(tokens: list[str]) -> Expression:
@@ -226,12 +214,12 @@ def _condition(tokens: list[str]) -> Expression | None:
 
 
 def _dimensions(tokens: list[str]) -> tuple[Expression, ...]:
-    tokens = _unwrap(tokens)
+    tokens = unwrap(tokens)
     if "dim3" not in tokens and tokens[:1] != ["{"]:
         return (_expression(tokens),)
     bracketed = tokens[1:] if tokens[0] == "dim3" else tokens
     items = split_list(bracketed[1:-1])
-    is_whole = len(bracketed) - 1 in (_closing(bracketed), _closing(bracketed, ("{", "}")))
+    is_whole = len(bracketed) - 1 in (closing(bracketed), closing(bracketed, ("{", "}")))
     if not is_whole or not 1 <= len(items) <= 3:
         raise LaunchRuleError(
             f"Cannot read `{excerpt(' '.join(tokens))}`. Write one expression, or `dim3(x, y[, z])` "
@@ -241,10 +229,34 @@ def _dimensions(tokens: list[str]) -> tuple[Expression, ...]:
 
 
 def _argument(tokens: list[str]) -> LaunchArgument:
-    tokens, cast_to = _unwrap(tokens), None
-    for _ in range(4):
-        if not (cast := _POINTER_CAST.fullmatch(" ".join(tokens))):
-            break
-        cast_to = cast_to or cast["c"] or cast["cpp"]
-        tokens = _unwrap((cast["operand"] or cast["inner"]).split())
-    return LaunchArgument(_expression(tokens), cast_to)
+    tokens = unwrap(tokens)
+    text = " ".join(tokens)
+    if type_name := _struct_type(tokens):
+        members = tuple(map(_plain_argument, _flattened(tokens[2:-1], depth=0)))
+        return LaunchArgument(parse_expression("0"), text=text, struct=type_name, members=members)
+    return _plain_argument(tokens)
+
+
+def _plain_argument(tokens: list[str]) -> LaunchArgument:
+    tokens = unwrap(tokens)
+    text, pointer = " ".join(tokens), read_pointer(tokens)
+    expression = parse_expression(pointer.base if pointer and pointer.is_certain else text)
+    return LaunchArgument(expression, pointer.cast_to if pointer else None, text, pointer)
+
+
+def _struct_type(tokens: list[str]) -> str | None:
+    """Return the type that the tokens build, as `Params{a, b}`, `make_int2(a, b)` and `dim3(a, b, c)` do."""
+    if closing(tokens[1:], ("{", "}")) == len(tokens) - 2:
+        return tokens[0]
+    is_call = closing(tokens[1:]) == len(tokens) - 2
+    return tokens[0].removeprefix("make_") if is_call and re.match(r"make_|dim3$", tokens[0]) else None
+
+
+def _flattened(tokens: list[str], depth: int) -> Iterator[list[str]]:
+    """Yield the values between a struct's braces, with those of inner structs and arrays in their places."""
+    for item in filter(None, split_list(tokens)):
+        start = 2 if _struct_type(item) else 1 if closing(item, ("{", "}")) == len(item) - 1 else 0
+        if start and depth < MAX_NESTING:
+            yield from _flattened(item[start:-1], depth + 1)
+        else:
+            yield item

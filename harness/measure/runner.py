@@ -115,7 +115,10 @@ class Runner:
         if artifact.host:
             return self._recorded(artifact, case, side, values.inputs if values else {})
         try:
-            return Program(artifact, plan_launches(artifact, case.scalars, case.buffers, self.device.info))
+            return Program(
+                artifact,
+                plan_launches(artifact, case.scalars, case.buffers, self.device.info, self.task.signature),
+            )
         except LaunchRuleError as error:
             raise Failed(
                 case, Failure(status="runtime_error", message=str(error), line=error.line), side

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal
 
 from harness.model.dtypes import ELEMENT_TYPES, ElementType
 from harness.model.frozen import Frozen
+from harness.model.items import Item
 
 if TYPE_CHECKING:
     from harness.model.dtypes import Array
@@ -48,6 +49,8 @@ class Buffer(Frozen):
     """Whether an application sets this input once. Host code then sees its real values."""
     view: View | None = None
     """Set for a strided buffer, whose `shape` is then flat: its memory from the first element to the last."""
+    item: Item | None = None
+    """The vector, complex number or struct that it holds. The last axis of `shape` is then one item's lanes."""
 
     @property
     def element(self) -> ElementType:

@@ -1,5 +1,7 @@
 """A launch rule worked out for one case: plain numbers, ready for a device."""
 
+from collections.abc import Callable
+
 from harness.model.frozen import Frozen
 
 Dim3 = tuple[int, int, int]
@@ -10,6 +12,28 @@ class Pointer(Frozen):
     """The address of a task's buffer or of a workspace."""
 
     name: str
+    offset: int = 0
+    """In bytes."""
+
+
+class StructValue(Frozen):
+    """A struct that is passed by value, and holds addresses."""
+
+    data: bytes
+    pointers: dict[int, Pointer]
+    """The addresses, by their offsets in `data`."""
+
+
+def argument_bytes(argument: Pointer | StructValue | bytes, address_of: Callable[[str], int]) -> bytes:
+    """Return what a kernel is given for an argument, once its buffers and workspaces have addresses."""
+    if isinstance(argument, Pointer):
+        return (address_of(argument.name) + argument.offset).to_bytes(8, "little")
+    if isinstance(argument, bytes):
+        return argument
+    data = bytearray(argument.data)
+    for offset, pointer in argument.pointers.items():
+        data[offset : offset + 8] = argument_bytes(pointer, address_of)
+    return bytes(data)
 
 
 class TensorMap(Frozen):
@@ -28,6 +52,9 @@ class TensorMap(Frozen):
     fills_with_nan: bool
 
 
+Argument = Pointer | TensorMap | StructValue | bytes
+
+
 class Launch(Frozen):
     """One kernel launch, with its dimensions and arguments worked out."""
 
@@ -36,7 +63,7 @@ class Launch(Frozen):
     grid: Dim3
     block: Dim3
     shared_bytes: int = 0
-    args: tuple[Pointer | TensorMap | bytes, ...] = ()
+    args: tuple[Argument, ...] = ()
     """The arguments. A scalar is given as its little-endian bytes, already in the parameter's type."""
     cooperative: bool = False
     cluster: Dim3 | None = None

@@ -52,7 +52,13 @@ class Builder:
         """Compile a candidate. A launch rule that fails on a visible case is a compile error."""
         return self._planned(task, self.compilers.compile(self._job_for(task, source), self.devices.agent))
 
-    def compile_for(self, request: ReplayRequest, source: str, include_dirs: tuple[Path, ...]) -> Compiled:
+    def compile_for(
+        self,
+        request: ReplayRequest,
+        source: str,
+        include_dirs: tuple[Path, ...],
+        signature: str | None = None,
+    ) -> Compiled:
         """Compile a source for a stored request."""
         parameters = tuple(
             Parameter(
@@ -60,7 +66,7 @@ class Builder:
             )
             for each in request.arguments
         )
-        signature = declaration(Signature("kernel", parameters), "kernel")
+        signature = signature or declaration(Signature("kernel", parameters), "kernel")
         return self.compilers.compile(
             self._any_job(source, signature, include_dirs, True), self.devices.agent
         )
@@ -144,7 +150,9 @@ class Builder:
         for case in task.visible_cases:
             try:
                 if compiled.artifact and not compiled.artifact.host:
-                    plan_launches(compiled.artifact, case.scalars, case.buffers, self.devices.info)
+                    plan_launches(
+                        compiled.artifact, case.scalars, case.buffers, self.devices.info, task.signature
+                    )
             except LaunchRuleError as error:
                 message = f"For case {case.index} ({case.size_summary}): {error}"
                 diagnostic = Diagnostic(severity="error", message=message, line=error.line)

@@ -6,7 +6,9 @@
 #include "candidate.cu"
 
 #include <cstdio>
+#include <cstring>
 #include <exception>
+#include <new>
 #include <type_traits>
 
 #include "kernel_mcp_entry.h"
@@ -18,15 +20,44 @@ struct Slot {
     double real;
 };
 
-// A buffer. It converts to a pointer to void, or to any type that has its elements' size and is an integer if
-// they are, since `long` and `long long`, or `char` and `int8_t`, are spellings of one element type.
+template <class T>
+constexpr bool is_struct = std::is_class_v<T> || std::is_union_v<T>;
+
+// A struct or a vector. It converts to any struct of its size, whatever the candidate calls that.
+template <int Size>
+struct Struct {
+    unsigned char bytes[Size];
+
+    template <class Member>
+    Struct with(int offset, Member value) const {
+        Struct filled = *this;
+        std::memcpy(filled.bytes + offset, &value, sizeof value);
+        return filled;
+    }
+
+    template <class To, class = std::enable_if_t<is_struct<To> && sizeof(To) == Size>>
+    operator To() const {
+        alignas(To) unsigned char aligned[Size];
+        std::memcpy(aligned, bytes, Size);
+        return *std::launder(reinterpret_cast<To*>(aligned));
+    }
+};
+
+template <class Element, class To>
+constexpr bool is_alike = std::is_same_v<To, Element> ||
+                          (std::is_integral_v<To> && std::is_integral_v<Element> && sizeof(To) == sizeof(Element));
+
+template <int Size, class To>
+constexpr bool is_alike<Struct<Size>, To> = is_struct<To> && sizeof(To) == Size;
+
+// A buffer. It converts to a pointer to void, or to any type that has its elements' size and is an integer or a struct
+// if they are, since `long` and `long long`, or `char` and `int8_t`, are spellings of one element type.
 template <class Element>
 struct Pointer {
     unsigned long long address;
 
-    template <class To, class = std::enable_if_t<std::is_same_v<std::remove_cv_t<To>, Element> ||
-                                                 (std::is_integral_v<To> && std::is_integral_v<Element> &&
-                                                  sizeof(To) == sizeof(Element))>>
+    template <class To, class = std::enable_if_t<sizeof(To) != 0>,
+              class = std::enable_if_t<is_alike<Element, std::remove_cv_t<To>>>>
     operator To*() const {
         return reinterpret_cast<To*>(address);
     }

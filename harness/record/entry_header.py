@@ -14,8 +14,13 @@ _PLAIN = {"bool": "bool", "float32": "float", "float64": "double"}
 
 
 def entry_header(signature: Signature, entry: str) -> str:
-    headers = {_NARROW_FLOATS[each.dtype][1] for each in signature.parameters if each.dtype in _NARROW_FLOATS}
-    arguments = ", ".join(_argument(each, number) for number, each in enumerate(signature.parameters))
+    dtypes = {
+        dtype
+        for each in signature.parameters
+        for dtype in (each.dtype, each.declared and each.declared.dtype)
+    }
+    headers = {header for dtype, (_, header) in _NARROW_FLOATS.items() if dtype in dtypes}
+    arguments = ", ".join(_arguments(signature))
     lines = [
         *(f"#include <{header}>" for header in sorted({"stdint.h", *headers})),
         f"#define KERNEL_MCP_ENTRY {entry}",
@@ -26,19 +31,44 @@ def entry_header(signature: Signature, entry: str) -> str:
 
 def declaration(signature: Signature, entry: str) -> str:
     """Return the entry point's declaration, for a message or a brief."""
-    parameters = (
-        f"{'const ' * p.is_const}{_c_type(p)}{'*' * p.is_pointer} {p.name}" for p in signature.parameters
-    )
-    return f"void {entry}({', '.join(parameters)})"
+    declared: dict[str, str] = {}
+    for each in signature.parameters:
+        if each.owner:
+            declared[each.owner] = signature.structs[each.owner].name
+        else:
+            named = each.declared or each.item
+            declared[each.name] = (
+                f"{'const ' * each.is_const}{named.name if named else _c_type(each.dtype)}{'*' * each.is_pointer}"
+            )
+    return f"void {entry}({', '.join(f'{c_type} {name}' for name, c_type in declared.items())})"
 
 
-def _c_type(parameter: Parameter) -> str:
-    if parameter.dtype in _NARROW_FLOATS:
-        return _NARROW_FLOATS[parameter.dtype][0]
-    return _PLAIN.get(parameter.dtype, f"{parameter.dtype}_t")
+def _c_type(dtype: str) -> str:
+    return _NARROW_FLOATS[dtype][0] if dtype in _NARROW_FLOATS else _PLAIN.get(dtype, f"{dtype}_t")
 
 
-def _argument(parameter: Parameter, number: int) -> str:
-    if parameter.is_pointer:
-        return f"kernel_mcp::Pointer<{_c_type(parameter)}>{{slots[{number}].bits}}"
-    return f"({_c_type(parameter)})slots[{number}].{'real' if 'float' in parameter.dtype else 'bits'}"
+def _arguments(signature: Signature) -> list[str]:
+    """Return the entry point's arguments. Each scalar and pointer has a slot, in a struct too."""
+    arguments = dict.fromkeys(signature.argument_names, "")
+    arguments |= {name: f"kernel_mcp::Struct<{each.size}>{{}}" for name, each in signature.structs.items()}
+    for number, each in enumerate(signature.parameters):
+        bits = f"slots[{number}].bits"
+        value = (
+            bits
+            if each.is_pointer
+            else f"({_c_type(each.dtype)})slots[{number}].{'real' if 'float' in each.dtype else 'bits'}"
+        )
+        if each.owner:
+            arguments[each.owner] += f".with({each.offset}, {value})"
+        else:
+            arguments[each.name] = (
+                f"kernel_mcp::Pointer<{_pointee(each)}>{{{bits}}}" if each.is_pointer else value
+            )
+    return list(arguments.values())
+
+
+def _pointee(parameter: Parameter) -> str:
+    declared = parameter.declared
+    if declared and declared.size:  # Every buffer converts to `void*`.
+        return _c_type(declared.dtype) if declared.dtype else f"kernel_mcp::Struct<{declared.size}>"
+    return f"kernel_mcp::Struct<{parameter.item.size}>" if parameter.item else _c_type(parameter.dtype)

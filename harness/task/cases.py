@@ -90,9 +90,21 @@ def _read_buffer(table: Table, parameter: Parameter, signature: Signature) -> De
         alignment=alignment,
         padding=table.integer("padding", 0, 0, MAX_PADDING),
         static=table.flag("static", False),
+        item=parameter.item,
     )
+    if parameter.item and parameter.item.has_padding and direction != "input":
+        raise table.error(
+            "direction",
+            f"{parameter.item.name} has padding, in which a kernel may leave any bytes, so it cannot be compared. "
+            "Give the struct members that fill it, and have the kernel write them.",
+        )
+    lanes = (str(parameter.item.lanes),) if parameter.item else ()
     values = _read_values(table, "values", signature) if "values" in table else None
-    shape = _read_shape(table, signature)
+    if lanes and "strides" in table:
+        raise table.error(
+            "strides", "is for a buffer of plain numbers. State the lanes' type with /* @type T */."
+        )
+    shape = (*_read_shape(table, signature), *lanes)
     return Declared(
         buffer, shape, values, _read_strides(table, shape, signature) if "strides" in table else ()
     )

@@ -62,6 +62,8 @@ class _Stored:
     nbytes: int
     big_endian: bool = False
     fortran_order: bool = False
+    has_lanes: bool = False
+    """Whether the file's elements are complex numbers or records, whose parts make up the last axis of `shape`."""
 
 
 def check_data(folder: Path, values: Values, buffer: Buffer) -> Path:
@@ -114,7 +116,10 @@ def read_array(path: Path, key: str | None, buffer: Buffer) -> Array:
             part = raw[start : start + _READ_BYTES]
             part[:] = np.frombuffer(stored.stream.read(part.size), np.uint8).reshape(part.shape)
     words = raw.view(f"{'>' if stored.big_endian else '<'}u{buffer.element.size}")
-    words = words.reshape(stored.shape, order="F" if stored.fortran_order else "C")
+    if stored.fortran_order and stored.has_lanes:
+        words = np.moveaxis(words.reshape((stored.shape[-1], *stored.shape[:-1]), order="F"), 0, -1)
+    else:
+        words = words.reshape(stored.shape, order="F" if stored.fortran_order else "C")
     native = np.ascontiguousarray(words, f"=u{buffer.element.size}")
     return native.reshape(buffer.shape).view(buffer.element.numpy)
 
@@ -173,16 +178,40 @@ def _npy(stream: IO[bytes], size: int) -> _Stored:
         raise ValueError("no .npy header")
     with warnings.catch_warnings(action="ignore"):
         header = ast.literal_eval(stream.read(length).decode().strip())
-    descr = re.fullmatch(r"([<>|=]?)([bfiuV])(\d)", str(header["descr"]))
+    shape, nbytes = _shape(header["shape"]), size - len(magic) - width - length
+    if isinstance(header["descr"], list):
+        dtype, lanes = _record_lanes(header["descr"])
+        return _Stored(stream, dtype, (*shape, lanes), nbytes, False, header["fortran_order"], has_lanes=True)
+    descr = re.fullmatch(r"([<>|=]?)([bfiuV](?=\d$)|c(?=8|16))(\d+)", str(header["descr"]))
     if descr is None:
         raise TaskError(f"holds {show(header['descr'])} elements, not plain numbers. Save a numeric array.")
     order, kind, itemsize = descr[1], descr[2], int(descr[3])
-    if kind in _NPY_KINDS:
+    if kind == "c":
+        dtype, shape = f"float{4 * itemsize}", (*shape, 2)
+    elif kind in _NPY_KINDS:
         dtype = "float8_e5m2" if (kind, itemsize) == ("f", 1) else f"{_NPY_KINDS[kind]}{8 * itemsize}"
     else:
         dtype = "bool" if kind == "b" else f"untyped {itemsize}-byte"
-    nbytes = size - len(magic) - width - length
-    return _Stored(stream, dtype, _shape(header["shape"]), nbytes, order == ">", header["fortran_order"])
+    return _Stored(stream, dtype, shape, nbytes, order == ">", header["fortran_order"], has_lanes=kind == "c")
+
+
+def _record_lanes(descr: list[Any]) -> tuple[str, int]:
+    """Return the type and the number of the lanes in a record: its numbers if they are all alike, or else its bytes."""
+    from numpy.lib.format import descr_to_dtype
+
+    record = descr_to_dtype(descr)
+    members = [record[name] for name in record.names or ()]
+    if (
+        not members
+        or any(each.base.kind not in "biufV" or each.base.names for each in members)
+        or not all(each.base.isnative for each in members)
+    ):
+        raise TaskError(f"holds {show(descr)} elements, not plain numbers. Save a numeric array.")
+    lane = members[0].base
+    is_alike = {each.base for each in members} == {lane} and sum(
+        e.itemsize for e in members
+    ) == record.itemsize
+    return (lane.name, record.itemsize // lane.itemsize) if is_alike else ("uint8", record.itemsize)
 
 
 def _safetensors_header(stream: IO[bytes]) -> tuple[dict[str, Any], int]:
@@ -198,7 +227,10 @@ def _tensor(stream: IO[bytes], size: int, entry: Any, origin: int) -> _Stored:
     start, end = (origin + offset for offset in _shape(entry["data_offsets"]))
     stream.seek(start)
     dtype = _SAFETENSORS_TYPES.get(entry["dtype"], show(entry["dtype"]))
-    return _Stored(stream, dtype, _shape(entry["shape"]), max(0, min(end, size) - start))
+    shape = _shape(entry["shape"])
+    if entry["dtype"] == "C64":
+        dtype, shape = "float32", (*shape, 2)
+    return _Stored(stream, dtype, shape, max(0, min(end, size) - start))
 
 
 def _shape(entries: Any) -> tuple[int, ...]:
@@ -213,7 +245,7 @@ def _checked(stored: _Stored, buffer: Buffer) -> _Stored:
             f"holds {stored.dtype} elements, but {buffer.name} is {buffer.dtype} in the signature. "
             f"Save the array as {buffer.dtype}."
         )
-    if not shape_fits(stored.shape, buffer.shape):
+    if not fits_buffer(stored.shape, buffer):
         raise TaskError(
             f"has shape {list(stored.shape)}, but {buffer.name} has shape {list(buffer.shape)}. "
             "Correct the file or the scalars, or give this case its own file under `values`."
@@ -224,6 +256,15 @@ def _checked(stored: _Stored, buffer: Buffer) -> _Stored:
             f"{list(buffer.shape)}) needs {buffer.nbytes}. Save the file again, or correct the scalars."
         )
     return stored
+
+
+def fits_buffer(given: tuple[int, ...], buffer: Buffer) -> bool:
+    """Return whether an array of this shape can fill the buffer. Items may also be run together in its rows."""
+    if buffer.item is None or not given:
+        return shape_fits(given, buffer.shape)
+    *outer, last = given
+    items, rest = divmod(last, buffer.item.lanes)
+    return not rest and shape_fits((*outer, items), buffer.shape[:-1])
 
 
 def shape_fits(given: tuple[int, ...], wanted: tuple[int, ...]) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 from harness.model.buffers import Buffer
 from harness.model.errors import TaskError
 from harness.task.data import read_data
+from harness.task.items import packed
 from harness.task.model import Case, Task
 from harness.task.numbers import ends_inside, finite_range
 from harness.task.python_reference import PythonReference
@@ -78,6 +79,13 @@ def _draw(task: Task, case: Case, buffer: Buffer, rng: np.random.Generator) -> A
             order = np.arange(buffer.count, dtype=np.min_scalar_type(buffer.count - 1))
             rng.shuffle(order)
             return order.astype(dtype, copy=False)
+        case "fields":
+            assert buffer.item, "`numbers` has checked it"
+            members = {
+                member.name: _draw(task, case.model_copy(update={"values": {member.name: own}}), member, rng)
+                for member, own in values.by_member(buffer, case.scalars)
+            }
+            return packed(buffer.item, buffer.shape[:-1], members)
         case "file":
             return read_data(task.folder, values, buffer)
         case "generated":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import inspect
+import keyword
 import os
 import sys
 import traceback
@@ -104,6 +105,11 @@ def accepted_arguments(
 ) -> Mapping[str, object]:
     """Return the arguments that the function takes, so `def reference(a, b)` need not list the sizes."""
     parameters = inspect.signature(function).parameters
+    # A name such as `in` or `lambda` is a keyword in Python, and is written `in_`.
+    arguments = {
+        f"{name}_" if keyword.iskeyword(name) and f"{name}_" in parameters.keys() - arguments else name: value
+        for name, value in arguments.items()
+    }
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         return arguments
     return {name: value for name, value in arguments.items() if name in parameters}

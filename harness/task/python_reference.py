@@ -9,13 +9,15 @@ import numpy as np
 
 from harness.model.buffers import Buffer
 from harness.model.errors import TaskError
-from harness.task.data import shape_fits
+from harness.model.items import Item
+from harness.task.data import fits_buffer
+from harness.task.items import as_items, as_lanes, shape_in_items
 from harness.task.model import Case, Task
 from harness.task.numbers import whole_range
 from harness.task.python_modules import PrivateModules, accepted_arguments, blaming
 from harness.task.strides import as_seen, as_stored
 from harness.task.table import located, show, suggest
-from harness.task.tensors import from_tensor, to_tensor
+from harness.task.tensors import from_tensor, import_torch, to_tensor
 
 if TYPE_CHECKING:
     from harness.model.dtypes import Array
@@ -55,7 +57,10 @@ class PythonReference:
 
     def output_shapes(self, case: Case, inputs: Mapping[str, Array]) -> dict[str, tuple[int, ...]]:
         """Return the shapes of the arrays that the reference returns, whatever the task declares."""
-        return {name: array.shape for name, array in self._returned(case, inputs).items()}
+        items = {buffer.name: buffer.item for buffer in case.buffers}
+        return {
+            name: shape_in_items(array, items[name]) for name, array in self._returned(case, inputs).items()
+        }
 
     def generate(self, case: Case, rng: np.random.Generator) -> dict[str, Array]:
         """Return the inputs that the file's `generate` makes, which may be only some of them."""
@@ -71,17 +76,21 @@ class PythonReference:
     def _returned(self, case: Case, inputs: Mapping[str, Array]) -> dict[str, Array]:
         with case.in_progress():
             with blaming(self._path, "while its inputs were made"):
-                arguments = {name: self._argument(array) for name, array in inputs.items()} | case.scalars
+                items = {buffer.name: buffer.item for buffer in case.buffers}
+                arguments = {
+                    name: self._argument(array, items[name]) for name, array in inputs.items()
+                } | case.scalars
                 arguments |= {
                     b.name: as_seen(b, arguments[b.name]) for b in case.buffers if b.is_read and b.view
                 }
             return self._call("reference", (), arguments, [b.name for b in case.buffers if b.is_written])
 
-    def _argument(self, array: Array) -> object:
+    def _argument(self, array: Array, item: Item | None) -> object:
         # A copy, because a read-only flag does not stop the likes of `torch.from_numpy`.
         if self._takes == "numpy":
-            return array.copy()
-        return to_tensor(array, widen=self._takes == "torch_float64")
+            return as_items(array.copy(), item)
+        tensor = to_tensor(array, widen=self._takes == "torch_float64")
+        return import_torch().view_as_complex(tensor) if item and item.is_complex else tensor
 
     def _canonicalize(self, outputs: Mapping[str, Array]) -> dict[str, Array]:
         copies = {name: array.copy() for name, array in outputs.items()}
@@ -126,7 +135,10 @@ def _named(returned: object, outputs: list[str]) -> object:
 
 def _conform(array: Array, buffer: Buffer, *, keep_float64: bool = False) -> Array:
     """Return a C-ordered copy in the buffer's shape and type, as the operator's code may reuse its array."""
-    if not shape_fits(array.shape, buffer.shape):
+    with located(f"returned {buffer.name}"):
+        is_paired = buffer.item is not None or buffer.shape[-1:] == (2,)
+        array = as_lanes(array, buffer.item) if is_paired else array
+    if not fits_buffer(array.shape, buffer):
         raise TaskError(f"returned {buffer.name} with shape {list(array.shape)}, not {list(buffer.shape)}.")
     if array.dtype.kind not in "biuf" and not array.dtype.name.startswith(("bfloat", "float8")):
         raise TaskError(f"returned {buffer.name} as {array.dtype.name}. Return an array of real numbers.")

@@ -67,7 +67,7 @@ class ReplayRequest(Frozen):
     cache: Cache = "cold"
     launch_timeout_s: float = 10.0
     task: str | None = None
-    """The locked task, named only where its headers or its `canonicalize` are needed."""
+    """The locked task, named only where its headers, its types or its `canonicalize` are needed."""
 
     @classmethod
     def read(cls, file: Path) -> Self:

@@ -37,7 +37,10 @@ def from_tensor(value: Any) -> Any:
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(value, torch.Tensor):
         return value
-    tensor, name = value.detach().cpu().contiguous(), str(value.dtype).removeprefix("torch.")
+    tensor, name = (
+        value.detach().resolve_conj().resolve_neg().cpu().contiguous(),
+        str(value.dtype).removeprefix("torch."),
+    )
     if name not in _UNKNOWN_TO_NUMPY:
         return tensor.numpy()
     element = ELEMENT_TYPES[name]

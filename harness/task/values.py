@@ -13,7 +13,7 @@ from harness.model.frozen import Frozen
 from harness.model.repairs import Rescale
 from harness.task.files import relative_name
 from harness.task.numbers import convert, ends_inside, evaluate, finite_range, parse_over, whole_range
-from harness.task.table import show, suggest
+from harness.task.table import located, show, suggest
 
 MAX_VALUES_CHARS = 1024
 
@@ -27,6 +27,7 @@ Kind = Literal[
     "permutation",
     "file",
     "generated",
+    "fields",
 ]
 
 _FORMS: dict[Kind, tuple[str, ...]] = {
@@ -38,6 +39,7 @@ _FORMS: dict[Kind, tuple[str, ...]] = {
     "constant": ("x",),
     "permutation": (),
     "file": (),
+    "fields": (),
 }
 _CALL = re.compile(r"(\w+)\s*(?:\((.*)\))?", re.DOTALL)
 _QUOTED = r"""(?:"[^"]+"|'[^']+')"""
@@ -72,8 +74,40 @@ class Values(Frozen):
         """Return whether both read the same array of the same file, shuffled or not."""
         return self.kind == "file" and (self.file, self.key) == (other.file, other.key)
 
+    def by_member(self, buffer: Buffer, scalars: Scalars) -> list[tuple[Buffer, Values]]:
+        """Split `fields(...)` into each member of the buffer's items, as a buffer of its own, and its values."""
+        if buffer.item is None:
+            raise TaskError(
+                f"fields is for structs and vectors, and {buffer.name} holds plain {buffer.dtype}."
+            )
+        given, members = _parse_fields(self.arguments, scalars), {m.name: m for m in buffer.item.members}
+        if unknown := [name for name in given if name not in members]:
+            raise TaskError(
+                f"{buffer.item.name} has no member {show(unknown[0])}. {suggest(unknown[0], members)}"
+            )
+        if missing := [name for name in members if name not in given]:
+            raise TaskError(f"fields gives no values for {', '.join(missing)}. Give every member its own.")
+        return [
+            (Buffer(name=name, dtype=member.dtype, shape=(*buffer.shape[:-1], *member.shape)), given[name])
+            for name, member in members.items()
+        ]
+
     def numbers(self, buffer: Buffer, scalars: Scalars) -> tuple[int | float, ...]:
         """Evaluate the arguments for one case. Raise TaskError if the buffer cannot hold such values."""
+        if self.kind == "fields":
+            for member, values in self.by_member(buffer, scalars):
+                with located(member.name):
+                    values.numbers(member, scalars)
+            return ()
+        if (
+            buffer.item
+            and buffer.item.is_packed
+            and self.kind in ("normal", "normal_or_minus_inf", "uniform")
+        ):
+            example = ", ".join(f"{member.name}=..." for member in buffer.item.members)
+            raise TaskError(
+                f"{buffer.item.name} mixes types. Give each member its values: fields({example})."
+            )
         element, is_normal = buffer.element, self.kind in ("normal", "normal_or_minus_inf")
         if self.kind == "normal_or_minus_inf" and element.name == "float8_e4m3fn":
             raise TaskError(f"{element.name} has no infinity. Use normal(mean, sd).")
@@ -141,6 +175,9 @@ def parse_values(text: str, scalars: Collection[str]) -> Values:
     if kind == "file":
         return _parse_file(inside)
     arguments = _split(inside)
+    if kind == "fields":
+        parts = _parse_fields(arguments, scalars)
+        return Values(kind=kind, arguments=tuple(f"{name}={values}" for name, values in parts.items()))
     if len(arguments) != len(_FORMS[kind]) or not all(arguments):
         usage = Values(kind=kind, arguments=_FORMS[kind])
         raise TaskError(f"{show(text)} has the wrong number of arguments. Write {usage}.")
@@ -148,6 +185,20 @@ def parse_values(text: str, scalars: Collection[str]) -> Values:
         if _plain(argument) is None:
             parse_over(argument, scalars)
     return Values(kind=kind, arguments=arguments)
+
+
+def _parse_fields(arguments: tuple[str, ...], scalars: Collection[str]) -> dict[str, Values]:
+    found = {}
+    for argument in arguments or ("",):
+        written, equals, text = (part.strip() for part in argument.partition("="))
+        name = written.replace(".", "_")
+        if not equals or name in found or re.match(r"(?i)fields|file", text):
+            raise TaskError(
+                f"cannot read {show(argument)}. Give each member one distribution, as in "
+                "fields(scale=uniform(0, 1), q=integers(0, 256))."
+            )
+        found[name] = parse_values(text, scalars)
+    return found
 
 
 def _parse_file(inside: str) -> Values:

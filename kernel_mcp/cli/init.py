@@ -43,6 +43,9 @@ _NOT_FOR_A_MANIFEST = ("cases", "data", "holdout_data", "values", "outputs", "in
 @click.option(
     "--shape", "shapes", multiple=True, metavar="NAME=A,B", help="A buffer's axes, as in x=rows,cols."
 )
+@click.option(
+    "--type", "types", multiple=True, metavar="NAME=TYPE", help="What a void* points to, as in x=float."
+)
 @click.option("--case", "cases", multiple=True, metavar="N=V,...", help="A scored case's scalars.")
 @click.option("--values", multiple=True, metavar="NAME=VALUES", help="Such as 'x=uniform(0, 1)'.")
 @click.option("--output", "outputs", multiple=True, metavar="NAME", help="A buffer that is only written.")

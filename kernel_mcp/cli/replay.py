@@ -53,8 +53,9 @@ def replay(
 
 
 def _replay(referee: Referee, request: ReplayRequest, folder: Path) -> Document:
-    include_dirs = load_task(folder / request.task).include_dirs if request.task else ()
-    compiled = referee.compile_for(request, read_kernel(folder / request.source), include_dirs)
+    task = load_task(folder / request.task) if request.task else None
+    include_dirs, signature = (task.include_dirs, task.signature) if task else ((), None)
+    compiled = referee.compile_for(request, read_kernel(folder / request.source), include_dirs, signature)
     if compiled.artifact is None:
         outcome = Outcome.of_failed_build(compiled.status, compiled.diagnostics)
         return {"status": outcome.status, "error": outcome.message, "latency_ms": None}

@@ -10,11 +10,12 @@ import numpy as np
 from harness.model.buffers import Buffer
 from harness.model.dtypes import ELEMENT_TYPES
 from harness.model.errors import TaskError
+from harness.model.items import Item
 from harness.task.data import list_arrays, read_array
 from harness.task.signature import Signature
 from harness.task.table import show, suggest
 from kernel_mcp.drafting.draft import Draft
-from kernel_mcp.drafting.options import require_known
+from kernel_mcp.drafting.options import member_name, require_known
 from kernel_mcp.paths import absolute_path
 
 EXPECTED = ".expected"
@@ -29,9 +30,12 @@ class DataArray:
     key: str | None
     dtype: str
     shape: tuple[int, ...]
+    item: Item | None = None
+    """What its buffer holds, if not plain numbers. Shapes then count those."""
 
     def read(self, name: str, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
-        return read_array(self.path, self.key, Buffer(name=name, dtype=dtype, shape=shape))
+        shape = (*shape, self.item.lanes) if self.item else shape
+        return read_array(self.path, self.key, Buffer(name=name, dtype=dtype, shape=shape, item=self.item))
 
 
 def find_arrays(entries: Sequence[str], signature: Signature) -> dict[str, DataArray]:
@@ -68,7 +72,15 @@ def find_arrays(entries: Sequence[str], signature: Signature) -> dict[str, DataA
                 raise TaskError(
                     f"{name} is in both {found[name].path.name} and {path.name}. Give one set of data."
                 )
-            found[name] = DataArray(path, key, *(arrays[key] or raw_layout(path, types[name])))
+            dtype, shape = arrays[key] or raw_layout(path, types[name])
+            pointer = signature.pointers.get(name.removesuffix(EXPECTED))
+            item = pointer.item if pointer else None
+            if item and (shape or (1,))[-1] % item.lanes:
+                raise TaskError(
+                    f"{path.name} has the shape {list(shape)}, but each {item.name} of {name} takes {item.lanes} "
+                    f"{item.dtype} elements. Its last axis must be a multiple of that."
+                )
+            found[name] = DataArray(path, key, dtype, item.counted(shape) if item else shape, item)
     return found
 
 
@@ -84,6 +96,7 @@ def raw_layout(path: Path, dtype: str) -> tuple[str, tuple[int, ...]]:
 
 def _split(entry: str) -> tuple[str | None, Path, str | None]:
     name, equals, rest = entry.partition("=")
+    name = member_name(name.removesuffix(EXPECTED)) + EXPECTED * name.endswith(EXPECTED)
     is_named = equals and name.removesuffix(EXPECTED).isidentifier() and not Path(entry).is_file()
     file, key = rest if is_named else entry, None
     if is_named and ":" in file and not absolute_path(file).is_file():

@@ -52,7 +52,9 @@ def add_integer_values(draft: Draft, prober: Prober, proposer: Proposer, usual: 
     from_data = [
         name
         for name, values in draft.scored.values.items()
-        if values.startswith("file(") and draft.signature.pointers[name].dtype in ("int8", "uint8")
+        if values.startswith("file(")
+        and draft.signature.pointers[name].dtype in ("int8", "uint8")
+        and not draft.signature.pointers[name].item
     ]
     names = [name for name in (*draft.guessed_integers, *from_data) if name not in draft.fixed_buffers]
     ranges = {name: widest for name in names if (widest := _widest(draft, prober, usual, name))}

@@ -14,6 +14,7 @@ from harness.task.signature import Signature
 from harness.task.table import located, show
 from kernel_mcp.drafting.arrays import EXPECTED, DataArray, find_arrays, keep, values_like
 from kernel_mcp.drafting.draft import Draft, DraftBuffer, DraftCase
+from kernel_mcp.drafting.member_values import guessed_members, members_like
 from kernel_mcp.drafting.options import (
     InitOptions,
     Scalars,
@@ -122,7 +123,10 @@ def add_data_case(
         if name in arrays and buffer.direction != "output":
             array = arrays[name].read(name, types[name].dtype, shape)
             case.values[name] = keep(draft, f"{home}/{name}.npy", array)
-            like = buffer.values or values_like(array)
+            item = types[name].item
+            like = buffer.values or (
+                members_like(array, item, values_like) if item and item.is_packed else values_like(array)
+            )
             buffer.values, draft.can_resize = like, draft.can_resize and like is not None
         if is_saved and buffer.direction != "input":
             if (saved := _saved(draft, name, arrays)) is None:
@@ -288,7 +292,9 @@ def _fill_values(draft: Draft) -> None:
             continue
         element = ELEMENT_TYPES[draft.signature.pointers[name].dtype]
         buffer.values = "normal(0, 1)" if element.is_float else "integers(0, 2)"
-        if element.is_float or element.name == "bool":
+        if (item := draft.signature.pointers[name].item) and item.is_packed:
+            buffer.values = guessed_members(item)
+        if element.is_float or element.name == "bool" or (item and item.is_packed):
             draft.notes.append(f"{name} has no data, so it is drawn as {buffer.values}.")
         else:  # Running the kernel will show how much wider they can be.
             draft.guessed_integers.append(name)

@@ -62,6 +62,7 @@ class InitOptions:
     fixed: Sequence[str] = ()
     ranges: Sequence[str] = ()
     statics: Sequence[str] = ()
+    types: Sequence[str] = ()
 
 
 def assignments(entries: Sequence[str], known: Collection[str], what: str, example: str) -> dict[str, str]:
@@ -71,11 +72,17 @@ def assignments(entries: Sequence[str], known: Collection[str], what: str, examp
         name, equals, text = (part.strip() for part in entry.partition("="))
         if not (equals and text):
             raise TaskError(f"Cannot read {show(entry)}. Write {what} as in {example}.")
+        name = member_name(name)
         require_known(name, known, what)
         if name in found:
             raise TaskError(f"{name} is given {what} twice. Keep one.")
         found[name] = text
     return found
+
+
+def member_name(written: str) -> str:
+    """Return the name by which a task knows a struct's member: `p.dims[0]` is `p_dims_0`."""
+    return re.sub(r"[.\[]", "_", written).replace("]", "") if "." in written else written
 
 
 def require_known(name: str, known: Collection[str], what: str) -> None:

@@ -26,7 +26,9 @@ class Proposer:
 
     def __init__(self, draft: Draft) -> None:
         self._draft, signature = draft, draft.signature
-        self._element_sizes = {n: ELEMENT_TYPES[each.dtype].size for n, each in signature.pointers.items()}
+        self._element_sizes = {
+            n: (each.item or ELEMENT_TYPES[each.dtype]).size for n, each in signature.pointers.items()
+        }
         self.limits: Domain = {
             name: Bounds(*finite_range(ELEMENT_TYPES[each.dtype])) for name, each in signature.scalars.items()
         }

@@ -13,6 +13,7 @@ from harness.task.table import located
 from kernel_mcp.drafting.cuda_files import as_candidate, find_signature, local_headers
 from kernel_mcp.drafting.draft import Draft
 from kernel_mcp.drafting.options import InitOptions, SourceFile
+from kernel_mcp.drafting.stated_types import with_stated_types
 
 _HEADER_SUFFIXES = (".h", ".hpp", ".hh", ".hxx", ".cuh", ".inl", ".inc", ".tcc", "")
 _VENDOR = '''"""The reference itself, in PyTorch on the GPU"""
@@ -40,6 +41,7 @@ def start_draft(options: InitOptions, folder: Path) -> Draft:
     draft = Draft(
         folder, "", " ".join(options.signature.split()) if options.signature else find_signature(*cuda)
     )
+    draft.signature_text = with_stated_types(draft.signature_text, options.types)
     with located("The signature"):
         signature = draft.signature
     draft.description = (

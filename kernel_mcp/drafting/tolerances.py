@@ -236,7 +236,7 @@ class _Output:
             + [
                 math.prod(
                     size
-                    for size, axis in zip(buffer.as_seen.shape, shapes[buffer.name], strict=True)
+                    for size, axis in zip(buffer.as_seen.shape, shapes[buffer.name], strict=False)
                     if not kept & parse_expression(axis).names and axis not in shapes[self._name]
                 )
                 for buffer in case.buffers

@@ -26,6 +26,7 @@ def best_case(
     """
     session, lock = state.session, state.session.lock
     values = set_folder(store / lock.values_folder / PRACTICE, case.index, 0)
+    signature = parse_signature(task.signature)
     copies: dict[str, Path] = {}
 
     def from_run(path: Path) -> str:
@@ -51,7 +52,7 @@ def best_case(
         arguments=tuple(
             buffers.get(parameter.name)
             or ScalarArgument(name=parameter.name, type=parameter.dtype, value=case.scalars[parameter.name])
-            for parameter in parse_signature(task.signature).parameters
+            for parameter in signature.parameters
         ),
         comparisons=tuple(
             Comparison(
@@ -68,7 +69,9 @@ def best_case(
         iterations=30,
         cache=task.cache,
         launch_timeout_s=task.launch_timeout_s,
-        task=from_run(task.folder) if task.include_dirs or task.may_canonicalize else None,
+        task=from_run(task.folder)
+        if task.include_dirs or task.may_canonicalize or not signature.is_plain
+        else None,
     )
     mode = "benchmark" if case.purpose == "performance" else "run"
     context = {

@@ -14,7 +14,7 @@ from harness.model.artifact import Artifact
 from harness.model.errors import HarnessError
 from harness.sources import read_rule
 from harness.task import Task
-from harness.task.signature import parse_signature
+from harness.task.signature import Parameter, parse_signature
 from kernel_mcp.export.expressions import Cpp, Python
 from kernel_mcp.export.scope import export_scope
 from kernel_mcp.export.steps import read_steps
@@ -112,8 +112,15 @@ def template_data(
         "cpp": Cpp(types, huge),
         "cpp_exact": Cpp(types, unsigned),
         "cpp_types": _CPP_TYPES,
+        "cpp_type": _cpp_type,
         "export": None,  # A winner with host code has its `HostExport` here.
     }
+
+
+def _cpp_type(parameter: Parameter) -> str:
+    """Return a launcher's type for a scalar or a pointee. It is `void` for all but numbers, so any pointer fits."""
+    is_untyped = parameter.item or parameter.declared
+    return "void" if is_untyped else _CPP_TYPES[parameter.dtype]
 
 
 def render(templates: Mapping[str, str], data: Mapping[str, Any]) -> dict[str, bytes]:

@@ -27,7 +27,7 @@ _STAND_INS = {
     "float8_e4m3fn": ("uint8", "void8"),
     "float8_e5m2": ("uint8", "void8"),
 }
-_KINDS = {"f": "float", "i": "int", "u": "uint", "V": "void"}
+_KINDS = {"f": "float", "i": "int", "u": "uint", "c": "complex", "V": "void"}
 _min, _max = min, max
 
 
@@ -157,7 +157,9 @@ def _describe(name: str, array: Any) -> _Array:
             str(array.dtype).removeprefix("torch."),
             torch.cuda.current_stream(array.device).cuda_stream,
         )
-        layout = tuple(array.shape), array.numel() * array.element_size(), array.is_contiguous()
+        # A conjugated view holds other numbers in memory than it shows.
+        is_plain = array.is_contiguous() and not (dtype.startswith("complex") and array.is_conj())
+        layout = tuple(array.shape), array.numel() * array.element_size(), is_plain
         return _Array(array.data_ptr(), dtype, *layout, array.device.index, stream)
     if cupy and isinstance(array, cupy.ndarray):
         layout, stream = (
@@ -182,6 +184,13 @@ def _describe(name: str, array: Any) -> _Array:
     return _Array(
         address, dtype, shape, size * math.prod(shape), is_contiguous, ordinal, facts.get("stream") or 0
     )
+
+
+def _as_pairs(array: _Array) -> _Array:
+    """Describe complex numbers as the pairs of floats that the kernel sees."""
+    if not array.dtype.startswith("complex"):
+        return array
+    return array._replace(dtype=f"float{int(array.dtype[7:]) // 2}", shape=(*array.shape, 2))
 
 
 def _current_ordinal() -> int:
@@ -229,6 +238,32 @@ class _TensorMap(NamedTuple):
         return room.raw[start : start + 128]
 
 
+class _Moved(NamedTuple):
+    buffer: str
+    offset: int
+
+
+class _Struct(NamedTuple):
+    size: int
+    members: dict[int, str | bytes | _Moved]
+    """By their offsets."""
+
+
+def _argument_bytes(argument: Any, places: dict[str, tuple[int, int]]) -> bytes:
+    if isinstance(argument, _TensorMap):
+        return argument.encoded(places[argument.buffer][0])
+    if isinstance(argument, _Struct):
+        whole = bytearray(argument.size)
+        for offset, member in argument.members.items():
+            part = _argument_bytes(member, places)
+            whole[offset : offset + len(part)] = part
+        return bytes(whole)
+    if isinstance(argument, bytes):
+        return argument
+    buffer, offset = (argument, 0) if isinstance(argument, str) else argument
+    return struct.pack("<Q", places[buffer][0] + offset)
+
+
 class _Call:
     """One run of the launch rule. All is checked before anything is queued, which `run` does."""
 
@@ -240,7 +275,7 @@ class _Call:
         accepts_empty: bool = False,
     ) -> None:
         """Each buffer is its name, its array, its element type, its alignment, and whether it is written."""
-        self._arrays = arrays = {name: _describe(name, array) for name, array, *_ in buffers}
+        self._arrays = arrays = {name: _as_pairs(_describe(name, array)) for name, array, *_ in buffers}
         first = next(iter(arrays.values()))
         ordinals = [each.ordinal for each in arrays.values() if each.ordinal is not None]
         ordinal = ordinals[0] if ordinals else _current_ordinal()
@@ -320,6 +355,12 @@ class _Call:
     def workspace(self, name: str, size: int) -> None:
         self._workspaces[name] = max(size, 1)
 
+    def moved(self, name: str, offset: int) -> _Moved:
+        size = self._workspaces[name] if name in self._workspaces else self._arrays[name].nbytes
+        if not 0 <= offset <= size:
+            raise ValueError(f"For these sizes the launch rule points outside {name}.")
+        return _Moved(name, offset)
+
     def zero(self, name: str) -> None:
         if name in self._workspaces or self._arrays[name].nbytes:
             self._steps.append(name)
@@ -331,7 +372,7 @@ class _Call:
         grid: Sequence[int],
         block: Sequence[int],
         shared_bytes: int,
-        arguments: Sequence[str | bytes | _TensorMap],
+        arguments: Sequence[str | bytes | _Moved | _Struct | _TensorMap],
         cluster: Sequence[int] = (),
         cooperative: bool = False,
     ) -> None:
@@ -374,13 +415,6 @@ class _Call:
             )
             return
         kernel, config, arguments = step
-        values = [
-            each.encoded(places[each.buffer][0])
-            if isinstance(each, _TensorMap)
-            else struct.pack("<Q", places[each][0])
-            if isinstance(each, str)
-            else each
-            for each in arguments
-        ]
+        values = [_argument_bytes(each, places) for each in arguments]
         pointers = (ctypes.c_char_p * len(values))(*values)
         _cu("cuLaunchKernelEx", ctypes.byref(config), self._gpu.function(*kernel), pointers, None)

@@ -4,10 +4,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from harness.model.artifact import Artifact
+from harness.model.artifact import VOID, Artifact
 from harness.model.dtypes import ELEMENT_TYPES
-from harness.sources import NULL_NAMES, Expression, LaunchStep, Rule, TensorMapRule, ZeroStep, read_entries
+from harness.model.errors import LaunchRuleError
+from harness.sources import (
+    Address,
+    Aggregate,
+    Expression,
+    LaunchStep,
+    Number,
+    Rule,
+    TensorMapRule,
+    ZeroStep,
+    read_entries,
+    resolve_argument,
+)
 from harness.task import Task
+from harness.task.signature import Signature, parse_signature
 
 Value = Expression | str
 """An expression, or the text of one."""
@@ -46,9 +59,14 @@ class Map:
 class ExportedArgument:
     """One argument of an exported launch."""
 
-    kind: Literal["memory", "null", "scalar", "map"]
+    kind: Literal["memory", "scalar", "map", "struct"]
     value: Value | Map
+    """For a struct, its size in bytes."""
     dtype: str | None = None
+    offset: Value | None = None
+    """How many bytes into its memory a pointer points."""
+    members: tuple[tuple[int, "ExportedArgument"], ...] = ()
+    """A struct's members, each with its offset."""
 
 
 @dataclass(frozen=True)
@@ -81,23 +99,37 @@ def read_steps(task: Task, rule: Rule, artifact: Artifact) -> list[Step]:
     return [
         Step(step.condition, step.name)
         if isinstance(step, ZeroStep)
-        else _launch(step, artifact, dtypes, maps)
+        else _launch(
+            step,
+            artifact,
+            dtypes | dict.fromkeys(rule.workspaces, VOID),
+            maps,
+            parse_signature(task.signature),
+        )
         for step in rule.steps
     ]
 
 
-def _launch(step: LaunchStep, artifact: Artifact, memory: Mapping[str, str], maps: Mapping[str, Map]) -> Step:
-    kernel, arguments = artifact.kernels[step.kernel], []
-    for argument, parameter in zip(step.arguments, kernel.parameters, strict=True):
-        text = argument.expression.text
-        if text in maps or text in memory:
-            arguments.append(
-                ExportedArgument("map", maps[text]) if text in maps else ExportedArgument("memory", text)
-            )
-        elif text in NULL_NAMES or parameter.is_pointer:
-            arguments.append(ExportedArgument("null", text))
-        else:
-            arguments.append(ExportedArgument("scalar", argument.expression, parameter.dtype))
+def _launch(
+    step: LaunchStep,
+    artifact: Artifact,
+    pointees: Mapping[str, str],
+    maps: Mapping[str, Map],
+    signature: Signature,
+) -> Step:
+    kernel = artifact.kernels[step.kernel]
+    try:
+        arguments = [
+            ExportedArgument("map", maps[argument.expression.text])
+            if argument.expression.text in maps
+            else _exported(resolve_argument(argument, parameter, pointees, signature))
+            for argument, parameter in zip(step.arguments, kernel.parameters, strict=True)
+        ]
+    except LaunchRuleError:
+        # No case reached this launch, or the referee would have refused it. An empty block is refused too.
+        return Step(
+            step.condition, None, step.kernel, kernel.symbol, grid=_three(step.grid), block=_three(("0",))
+        )
     entry = None if kernel.tile_threads else read_entries(artifact.ptx).get(kernel.symbol)
     cluster: tuple[Value, ...] = step.cluster or tuple(
         str(size) for size in (entry.cluster if entry else None) or ()
@@ -114,6 +146,15 @@ def _launch(step: LaunchStep, artifact: Artifact, memory: Mapping[str, str], map
         cooperative=step.cooperative,
         arguments=tuple(arguments),
     )
+
+
+def _exported(value: Address | Number | Aggregate) -> ExportedArgument:
+    if isinstance(value, Address):
+        return ExportedArgument("memory", value.name, offset=value.offset)
+    if isinstance(value, Number):
+        return ExportedArgument("scalar", value.expression, value.dtype)
+    members = tuple((offset, _exported(member)) for offset, member in value.members)
+    return ExportedArgument("struct", str(value.size), members=members)
 
 
 def _three(sizes: tuple[Value, ...]) -> tuple[Value, ...]:

@@ -12,7 +12,7 @@ from typing import Any
 from harness.backends.gpu import tensor_maps
 from harness.backends.gpu.driver import call, cu
 from harness.model.artifact import Artifact, Kernel
-from harness.model.plan import Dim3, Launch, Pointer, TensorMap
+from harness.model.plan import Argument, Dim3, Launch, TensorMap, argument_bytes
 
 _DYNAMIC_SHARED = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 _LARGE_CLUSTERS = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
@@ -106,10 +106,10 @@ class Stream:
     ) -> Callable[[], None]:
         """Prepare a planned launch, given the addresses of its buffers and workspaces."""
 
-        def value(arg: Pointer | TensorMap | bytes) -> bytes:
+        def value(arg: Argument) -> bytes:
             if isinstance(arg, TensorMap):
                 return tensor_maps.encode(arg, addresses[arg.buffer])
-            return u64(addresses[arg.name]) if isinstance(arg, Pointer) else arg
+            return argument_bytes(arg, addresses.__getitem__)
 
         shape = (launch.shared_bytes, launch.cooperative, launch.cluster)
         return self.bind(

@@ -20,7 +20,7 @@ from harness.backends.sim.scheduler import Scheduler
 from harness.common.processes import Heartbeat
 from harness.model.artifact import Kernel
 from harness.model.failure import FailureStatus
-from harness.model.plan import Launch, Pointer, TensorMap
+from harness.model.plan import Launch, TensorMap, argument_bytes
 
 if TYPE_CHECKING:
     from harness.model.dtypes import Array
@@ -137,11 +137,7 @@ class Execution:
         symbols = {}
         for parameter, argument in zip(function.parameters, launch.args, strict=True):
             assert not isinstance(argument, TensorMap), "the device refuses these before any launch"
-            raw = (
-                self.named[argument.name].base.to_bytes(8, "little")
-                if isinstance(argument, Pointer)
-                else argument
-            )
+            raw = argument_bytes(argument, lambda name: self.named[name].base)
             if len(raw) != parameter.size:
                 raise Unsupported(
                     f"a {len(raw)}-byte argument for a {parameter.size}-byte parameter", launch.line

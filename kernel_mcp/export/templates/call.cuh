@@ -10,6 +10,7 @@
 #include <mutex>
 #include <string>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 namespace {
@@ -63,10 +64,17 @@ class Call {
   public:
     using Sizes = std::vector<long long>;
 
+    // A place in a buffer or a workspace, whose address is known only in run().
+    struct Address {
+        int at;  // In the argument's bytes.
+        int place;
+        long long offset;
+    };
+
     struct Argument {
-        std::array<char, 8> bytes{};
-        int place = -1;  // Of a buffer or a workspace, whose address is known only in run().
-        Sizes map;       // For a tensor map: its type, offset, swizzle, L2 promotion and fill.
+        std::vector<char> bytes;
+        std::vector<Address> addresses;
+        Sizes map;  // For a tensor map: its type, offset, swizzle, L2 promotion and fill.
         Sizes dims, strides, box, element_strides;
     };
 
@@ -119,10 +127,24 @@ class Call {
         places_.push_back({name, nullptr, size_t(max(bytes, 1LL)), true, true});
     }
 
-    Argument memory(const char* name) {
+    Argument memory(const char* name, long long offset = 0) {
+        int place = 0;
+        while (std::strcmp(places_[place].name, name)) ++place;
+        require(offset >= 0 && size_t(offset) <= places_[place].bytes);
         Argument argument;
-        do ++argument.place;
-        while (std::strcmp(places_[argument.place].name, name));
+        argument.bytes.resize(sizeof(void*));
+        argument.addresses.push_back({0, place, offset});
+        return argument;
+    }
+
+    // A struct that is passed by value, given each member and its offset.
+    Argument structure(int size, const std::vector<std::pair<int, Argument>>& members) {
+        Argument argument;
+        argument.bytes.resize(size);
+        for (const auto& [at, member] : members) {
+            std::memcpy(&argument.bytes[at], member.bytes.data(), member.bytes.size());
+            for (const Address& each : member.addresses) argument.addresses.push_back({at, each.place, each.offset});
+        }
         return argument;
     }
 
@@ -137,6 +159,7 @@ class Call {
             value = T(double(given));
         }
         Argument argument;
+        argument.bytes.resize(sizeof value);
         std::memcpy(argument.bytes.data(), &value, sizeof value);
         return argument;
     }
@@ -145,7 +168,7 @@ class Call {
                                          Sizes box, Sizes element_strides, long long swizzle,
                                          long long l2_promotion, bool fills_with_nan) {
         const Sizes map{type, offset, min(swizzle / 32, 3LL), min(l2_promotion / 64, 3LL), fills_with_nan};
-        return {std::array<char, 8>{}, memory(name).place, map, dims, strides, box, element_strides};
+        return {std::vector<char>(), memory(name).addresses, map, dims, strides, box, element_strides};
     }
 
     void zero(const char* name) { steps_.push_back({-1, {}, {}, {}, 0, false, {memory(name)}}); }
@@ -209,7 +232,7 @@ class Call {
 
     cudaError_t queue(Step& step) {
         if (step.kernel < 0) {
-            const Place& place = places_[step.arguments[0].place];
+            const Place& place = places_[step.arguments[0].addresses[0].place];
             return place.bytes ? cudaMemsetAsync(place.data, 0, place.bytes, stream_) : cudaSuccess;
         }
         const void* kernel = nullptr;
@@ -217,10 +240,15 @@ class Call {
         std::vector<CUtensorMap> maps(step.arguments.size());
         std::vector<void*> values;
         for (Argument& argument : step.arguments) {
-            void* value = argument.place < 0 ? static_cast<void*>(argument.bytes.data()) : &places_[argument.place].data;
+            void* value = argument.bytes.data();
             if (!argument.map.empty()) {
                 value = &maps[values.size()];
                 if (auto error = encode(argument, maps[values.size()])) return error;
+            } else {
+                for (const Address& each : argument.addresses) {
+                    const char* address = static_cast<char*>(places_[each.place].data) + each.offset;
+                    std::memcpy(&argument.bytes[each.at], &address, sizeof address);
+                }
             }
             values.push_back(value);
         }
@@ -259,7 +287,7 @@ class Call {
             if (axis) strides[axis - 1] = given.strides[axis - 1];
         }
         const CUresult result = reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function)(
-            &map, CUtensorMapDataType(given.map[0]), given.dims.size(), static_cast<char*>(places_[given.place].data) + given.map[1],
+            &map, CUtensorMapDataType(given.map[0]), given.dims.size(), static_cast<char*>(places_[given.addresses[0].place].data) + given.map[1],
             dims, strides, box, element_strides, CU_TENSOR_MAP_INTERLEAVE_NONE, CUtensorMapSwizzle(given.map[2]),
             CUtensorMapL2promotion(given.map[3]), CUtensorMapFloatOOBfill(given.map[4]));
         return result == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue;
