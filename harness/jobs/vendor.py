@@ -25,7 +25,7 @@ def load_library(vendor: Vendor, worker: WorkerContext) -> str:
     """
     worker.heartbeat(HOST_STEP_S)
     try:
-        return f"{vendor.library} {importlib.import_module(vendor.library).__version__}"
+        return f"{vendor.library} {importlib.import_module(str(vendor.library)).__version__}"
     except Exception as error:
         raise TaskError(f"{vendor.library} does not load in kernel-mcp's environment: {error}") from error
 
@@ -38,14 +38,16 @@ class MeasureVendor:
     vendor: Vendor
     kernel: Artifact
     pool: Path
+    built: Artifact | None = None
+    """The vendor's file, if it is written as a candidate."""
 
     def run(self, worker: WorkerContext) -> VendorTimes:
-        if importlib.util.find_spec(self.vendor.library) is None:
+        if self.vendor.library and importlib.util.find_spec(self.vendor.library) is None:
             reason = f"{self.vendor.library} is not installed in kernel-mcp's environment."
             return VendorTimes(name=self.vendor.name, status="unavailable", reason=reason)
-        library = load_library(self.vendor, worker)
+        library = self.built.toolchain if self.built else load_library(self.vendor, worker)
         runner = Runner(worker.device, self.context.task)
-        sides: dict[Side, Artifact | Vendor] = {"vendor": self.vendor, "candidate": self.kernel}
+        sides: dict[Side, Artifact | Vendor] = {"vendor": self.built or self.vendor, "candidate": self.kernel}
         try:
             samples = {
                 case.index: sample(

@@ -148,7 +148,7 @@ class Runner:
             step for recording in found.values() for call in recording.calls for step in call.launches
         )
         used = next((step.library for step in launches if step.library), None)
-        if used and self.task.libraries == "forbid" and side != "baseline":
+        if used and self.task.libraries == "forbid" and side not in ("baseline", "vendor"):
             message = (
                 f"This task forbids libraries, and the host code launches a kernel of {used}. Write your own."
             )

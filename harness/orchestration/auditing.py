@@ -32,6 +32,7 @@ class Auditor:
     folder: Path
     drawn: Drawn
     nvcc_baseline: Future[NvccBaseline]
+    builder: Builder | None = None
 
     def audit(self, leader: Artifact) -> Audit:
         """Check and measure one leader, and time it beside the vendor call and nvcc's build, where they exist."""
@@ -44,7 +45,7 @@ class Auditor:
         with ThreadPoolExecutor(1) as background:
             # Not on the audit's own values, which the leader must not have met.
             pool = self.context.values_folder / RANKED
-            times = background.submit(measure_vendor, self.devices, self.context, leader, pool)
+            times = background.submit(measure_vendor, self.devices, self.context, leader, pool, self.builder)
             return self._judge(leader).beside(times.result())
 
     def _judge(self, leader: Artifact) -> Audit:
@@ -80,6 +81,6 @@ def open_audit(builder: Builder, lock: LockedTask, name: str) -> Iterator[Audito
     try:
         job = DrawForAudit(context, builder.reference(context.task), folder)
         drawn = builder.devices.call_fresh(job, Drawn)
-        yield Auditor(builder.devices, lock, context, folder, drawn, nvcc_baseline)
+        yield Auditor(builder.devices, lock, context, folder, drawn, nvcc_baseline, builder)
     finally:
         shutil.rmtree(folder, ignore_errors=True)

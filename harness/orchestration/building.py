@@ -115,6 +115,12 @@ class Builder:
             raise UnsupportedError(f"{task.name} has no starting kernel, and its vendor call needs a GPU.")
         return task.vendor
 
+    def vendor(self, task: Task) -> Artifact | None:
+        """Return the compiled vendor call, or None unless it is written as a candidate."""
+        if task.vendor is None or task.vendor.source is None:
+            return None
+        return self._own_kernel(task, task.vendor.file.name, task.vendor.source)
+
     def reference(self, task: Task) -> Artifact | None:
         """Return the compiled reference, or None if it is no CUDA kernel."""
         source = task.reference_source

@@ -43,7 +43,7 @@ def lock_task(builder: Builder, folder: Path) -> LockedTask:
         # Tried again for each new session, as the library may have been installed since.
         if load_locked_task(store, lock).vendor and not (lock.vendor and lock.vendor.speedup):
             context = builder.eval_context(lock)
-            vendor = measure_vendor(builder.devices, context, context.control, values / PRACTICE)
+            vendor = measure_vendor(builder.devices, context, context.control, values / PRACTICE, builder)
             lock = lock.model_copy(update={"vendor": vendor})
             write_atomically(record, lock.model_dump_json().encode())
     return lock

@@ -116,9 +116,11 @@ def _read_task(folder: Path, table: Table) -> Task:
         reference_source = _kernel_source(reference) if reference and not python else None
     with located("initial"):
         initial_source = _kernel_source(initial) if initial else None
-    vendor_file = _source_file(folder, table, "vendor", (".py",))
+    vendor_file = _source_file(folder, table, "vendor", (".py", ".cu"))
     with located("vendor"):
         vendor = read_vendor(vendor_file) if vendor_file else None
+        if vendor and vendor.source is not None and not initial:
+            raise TaskError(f"{vendor.file.name} is written as a candidate, so name it as `initial` instead.")
 
     declared = read_buffers(table.table("buffers"), signature)
     if not any(each.buffer.is_written for each in declared.values()):

@@ -116,6 +116,7 @@ def _used_files(task: Task) -> Iterator[Path]:
     if task.python_reference:
         yield from _python_files(task, task.python_reference.parent)
     if task.vendor:
+        yield task.vendor.file
         yield from _python_files(task, task.vendor.file.parent)
     for directory in task.include_dirs:
         for path in _walk(directory):

@@ -6,6 +6,7 @@ from typing import Literal
 
 from harness.model.errors import TaskError
 from harness.model.frozen import Frozen
+from harness.task.files import read_text
 from harness.task.python_source import parse_python, top_level_names
 
 Library = Literal["torch", "cupy"]
@@ -16,15 +17,23 @@ class Vendor(Frozen):
     """The operator's own call of a library, to be timed beside the kernels."""
 
     file: Path
-    library: Library
-    """The library whose arrays the function takes."""
+    library: Library | None
+    """The library whose arrays the function takes. None if there is a `source`."""
     name: str
+    source: str | None = None
+    """The file's text, if it is written as a candidate is. It is then built, run and timed as one."""
 
 
 def read_vendor(file: Path) -> Vendor:
     """Read a vendor file's library and title without running it."""
+    if file.suffix == ".cu":
+        return Vendor(file=file, library=None, name=file.name, source=read_text(file))
     module = parse_python(file)
-    if "vendor" not in set(top_level_names(module)):
+    names = set(top_level_names(module))
+    title = (ast.get_docstring(module) or file.name).partition("\n")[0].rstrip(".")[:120]
+    if "vendor" not in names and names & {"run", "ModelNew"}:
+        return Vendor(file=file, library=None, name=title, source=read_text(file))
+    if "vendor" not in names:
         raise TaskError(f"{file.name} has no `def vendor(**buffers_and_scalars)`. Add it.")
     imported = {
         (name or "").partition(".")[0]
@@ -39,5 +48,4 @@ def read_vendor(file: Path) -> Vendor:
         raise TaskError(
             f"{file.name} must import either torch or cupy, which says what kind of arrays it takes."
         )
-    title = (ast.get_docstring(module) or file.name).partition("\n")[0].rstrip(".")
-    return Vendor(file=file, library=libraries[0], name=title[:120])
+    return Vendor(file=file, library=libraries[0], name=title)

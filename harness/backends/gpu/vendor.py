@@ -85,7 +85,7 @@ def _load(vendor: Vendor, ordinal: int) -> tuple[Any, _Arrays]:
     with blaming(vendor.file, "while loading"):
         function = PrivateModules(vendor.file.parent).load(vendor.file).vendor
         kind = _Torch if vendor.library == "torch" else _CuPy
-        return function, kind(importlib.import_module(vendor.library), ordinal)
+        return function, kind(importlib.import_module(str(vendor.library)), ordinal)
 
 
 class VendorRun:

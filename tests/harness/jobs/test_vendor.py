@@ -6,7 +6,7 @@ from harness.model.errors import TaskError
 from harness.referee import Referee
 from harness.task import load_task
 from tests.harness.conftest import Bench
-from tests.harness.tiny import GOOD, write_task
+from tests.harness.tiny import GOOD, kernel, write_task
 
 
 def with_vendor(parent, text):
@@ -36,6 +36,33 @@ def test_without_a_gpu_the_task_runs_and_says_why_there_is_no_figure(tmp_path):
     assert (lock.vendor.name, lock.vendor.status, lock.vendor.speedup) == ("A library", "unavailable", None)
     assert "needs a GPU" in lock.vendor.reason
     assert "vendor.py" in lock.file_hashes
+
+
+@pytest.mark.parametrize(
+    ("source", "status", "reason"),
+    [
+        (kernel("for (; i < n; i += 128) y[i] = 2 * x[i] + 1;", launch="1, 128"), "measured", ""),
+        (kernel("if (i < n) y[i] = x[i];"), "failed", "vendor.cu failed a check"),
+        (kernel("oops"), "failed", "vendor.cu does not compile"),
+    ],
+    ids=["right", "wrong", "broken"],
+)
+def test_a_vendor_file_in_a_candidates_form_is_judged_as_one(referee, tmp_path, source, status, reason):
+    folder = write_task(tmp_path, settings='vendor = "vendor.cu"')
+    (folder / "vendor.cu").write_text(source)
+    bench = Bench(referee, folder)
+    assert bench.lock.vendor.status == status
+    assert reason in bench.lock.vendor.reason
+    if status == "measured":
+        assert bench.lock.vendor.speedup.value < 1 < bench.audit(GOOD).vendor.speedup.value
+
+
+def test_such_a_file_cannot_be_the_only_baseline(tmp_path):
+    folder = with_vendor(tmp_path, "def run(x): return 2 * x + 1")
+    toml = folder / "task.toml"
+    toml.write_text(toml.read_text().replace('initial = "initial.cu"', ""))
+    with pytest.raises(TaskError, match="name it as `initial`"):
+        load_task(folder)
 
 
 @pytest.fixture
