@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import ConfigDict, Field, ValidationError
 
-from harness.model.buffers import Buffer, Direction, ValueSet
+from harness.model.buffers import Buffer, Direction, ValueSet, View
 from harness.model.device import Cache
 from harness.model.dtypes import ELEMENT_TYPES
 from harness.model.errors import HarnessError
@@ -27,6 +27,7 @@ class BufferArgument(Frozen):
     alignment: Annotated[int, Field(gt=0)] = 256
     padding: Annotated[int, Field(ge=0)] = 0
     static: bool = False
+    view: View | None = None
 
 
 class ScalarArgument(Frozen):

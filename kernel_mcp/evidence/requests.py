@@ -84,6 +84,8 @@ def best_case(
     for argument in fields["arguments"]:
         if not argument.get("static", True):  # Left out, so that an earlier release's files stay as they are.
             del argument["static"]
+        if not argument.get("view", True):
+            del argument["view"]
     return fields | launch_request(_plan(state, case)) | context, copies
 
 
