@@ -62,8 +62,9 @@ class PrivateModules:
         fromlist: Sequence[str] = (),
         level: int = 0,
     ) -> ModuleType:
-        sibling = self._folder / f"{name}.py"
-        if level <= 1 and name.isidentifier() and sibling.is_file():
+        parts = name.split(".") if fromlist else [name]  # `from public.problem import Model` works too.
+        sibling = self._folder / f"{'/'.join(parts)}.py"
+        if level <= 1 and all(map(str.isidentifier, parts)) and sibling.is_file():
             return self.load(sibling)
         return builtins.__import__(name, globals, locals, fromlist, level)
 
@@ -80,7 +81,7 @@ def blaming(path: Path, when: str) -> Iterator[None]:
             yield
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
-        theirs = [frame for frame in frames if Path(frame.filename).parent == path.parent]
+        theirs = [frame for frame in frames if path.parent in Path(frame.filename).parents[:2]]
         place = f"{theirs[-1].filename}, line {theirs[-1].lineno}" if theirs else str(path)
         cause = str(error) if isinstance(error, TaskError) else f"{type(error).__name__}: {error}"
         advice = f". {_LOCKED_FILES}" if isinstance(error, FileNotFoundError) else ""

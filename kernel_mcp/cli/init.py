@@ -12,6 +12,7 @@ from harness.referee import Referee
 from harness.task import Case
 from harness.task.coverage import good_for
 from kernel_mcp.cli import output
+from kernel_mcp.cli.init_suites import SuiteRequest, import_suite, suite_options
 from kernel_mcp.cli.options import choose_device, device_option, json_option
 from kernel_mcp.drafting.draft import Draft
 from kernel_mcp.drafting.importers.experiment import Configuration, InputCases
@@ -68,11 +69,7 @@ _NOT_FOR_A_MANIFEST = ("cases", "data", "holdout_data", "values", "outputs", "in
 @click.option("--input-cases", type=_FILE, metavar="FILE", help="Agentic CUDA Optimizer's input_cases.json.")
 @click.option("--config", type=_FILE, metavar="FILE", help="Agentic CUDA Optimizer's configuration.")
 @click.option("--max-iterations", type=click.IntRange(min=1), metavar="N", help="For the printed next step.")
-@click.option("--kernelbench", type=_FILE, metavar="FILE.py", help="A problem in KernelBench's form.")
-@click.option("--size", "sizes", multiple=True, metavar="NAME=N", help="Change one of that problem's sizes.")
-@click.option(
-    "--shrink", type=click.IntRange(min=1), default=1, metavar="N", help="Divide its large sizes by N."
-)
+@suite_options
 @device_option
 @json_option
 def init(
@@ -84,9 +81,6 @@ def init(
     input_cases: Path | None,
     config: Path | None,
     max_iterations: int | None,
-    kernelbench: Path | None,
-    sizes: tuple[str, ...],
-    shrink: int,
     device: str,
     as_json: bool,
     **asked: Any,
@@ -96,6 +90,8 @@ def init(
     \b
     kernel-mcp init scale.cu --launch '<<<ceil_div(n, 256), 256>>>' --case n=1000000
     """
+    request = SuiteRequest.take(asked)
+    kernelbench = request.kernelbench
     if kernel and initial_kernel:
         raise click.UsageError("Give the kernel once: as KERNEL.cu, or with --initial-kernel.")
     saved = Configuration.read(config) if config else Configuration()
@@ -106,13 +102,23 @@ def init(
     asked.update({role: SourceFile.read(file) for role, file in files.items() if file})
     options = InitOptions(**asked)
     write: Callable[[Path], Draft]
-    if kernelbench:
-        if manifest or any(value for name, value in vars(options).items() if name not in _FOR_A_PROBLEM):
-            raise click.UsageError("With --kernelbench, the problem gives the code, the shapes and the data.")
-        write = functools.partial(draft_problem, kernelbench, options=options, sizes=sizes, shrink=shrink)
-    elif sizes or shrink > 1:
-        raise click.UsageError(
-            "--size and --shrink are for --kernelbench. Give a kernel's sizes with --case."
+    if request.is_unchecked and not manifest:
+        import_suite(request, options, out, as_json)
+        return
+    if kernelbench or request.definition:
+        if (
+            not kernelbench
+            or manifest
+            or any(value for name, value in vars(options).items() if name not in _FOR_A_PROBLEM)
+        ):
+            raise click.UsageError("The problem gives the code, the shapes and the data.")
+        write = functools.partial(
+            draft_problem,
+            kernelbench,
+            options=options,
+            sizes=request.sizes,
+            shrink=request.shrink,
+            reading=request.reading,
         )
     elif manifest and any(getattr(options, name) for name in _NOT_FOR_A_MANIFEST):
         raise click.UsageError(

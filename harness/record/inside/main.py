@@ -75,10 +75,13 @@ class _Visit:
 
     def _load(self, scene: Scene) -> Entry:
         """Return the entry point. It starts afresh for new static inputs, which it may have taken as final."""
-        if self._entry is None or any(buffer["static"] for buffer in scene.buffers):
+        is_stale = isinstance(self._entry, PythonEntry) and not self._entry.suits(scene)
+        if self._entry is None or is_stale or any(buffer["static"] for buffer in scene.buffers):
             self._entry = None
             self._entry = (
-                CudaEntry(self.order["parameters"]) if self.order["language"] == "cuda" else PythonEntry()
+                CudaEntry(self.order["parameters"])
+                if self.order["language"] == "cuda"
+                else PythonEntry(scene.scalars)
             )
         return self._entry
 

@@ -1,10 +1,12 @@
-"""Loads a `python` candidate, and calls its `run`."""
+"""Loads a `python` candidate, and calls its `run` or its `ModelNew`."""
 
 import contextlib
 import gc
 import hashlib
 import importlib
+import importlib.util
 import inspect
+import os
 import re
 import shutil
 import sys
@@ -17,6 +19,8 @@ from harness.record.inside.arrays import Arrays, CuPyArrays, TorchArrays
 from harness.record.inside.entry import BUILT, SOURCES, Rejected, Scene
 
 MODULE = "candidate"
+MODEL, MODEL_CALLER = "ModelNew", "model_new"
+"""The class that may stand for `run`, on a task that has this module among its headers to call it."""
 BUILDS_EXTENSIONS = re.compile(r"\b(?:cpp_extension|load_inline)\b")
 _SLOW_IMPORTS = {
     "triton.language": r"\btriton\b",
@@ -27,7 +31,9 @@ _SLOW_IMPORTS = {
 
 def build_extensions() -> None:
     """Import the candidate with no GPU, which leaves its PyTorch extensions in `BUILT`."""
-    _import_candidate()
+    module, caller = _import_candidate({})
+    if caller:
+        caller.construct(getattr(module, MODEL))
 
 
 def import_libraries() -> None:
@@ -42,25 +48,38 @@ def import_libraries() -> None:
 
 def uses_only_cupy(text: str) -> bool:
     """Return whether a candidate with this text is given CuPy's arrays, and not PyTorch's."""
-    return bool(re.search(r"\bcupy\b", text)) and not re.search(r"\btorch\b", text)
+    return bool(re.search(r"\bcupy\b", text)) and not re.search(
+        rf"\b(?:torch|{MODEL}|definition_call)\b", text
+    )
 
 
 def _all_text() -> str:
     return "\n".join(path.read_text() for path in Path(SOURCES).rglob("*.py"))
 
 
-def _import_candidate() -> ModuleType:
-    """Import the candidate's files afresh."""
+def _import_candidate(scalars: Mapping[str, Any]) -> tuple[ModuleType, Any]:
+    """Import the candidate's files afresh. Return its main module, and the task's caller if it has a `MODEL`."""
     folder = str(Path(SOURCES).resolve())
     if folder not in sys.path:
         sys.path.insert(0, folder)
+        sys.path += filter(None, os.environ.get("CPATH", "").split(os.pathsep))
+        sys.dont_write_bytecode = True  # Without the jail, that would change the task's locked headers.
         if BUILDS_EXTENSIONS.search(_all_text()):
             _keep_builds()
     for name, module in list(sys.modules.items()):
         if str(getattr(module, "__dict__", {}).get("__file__")).startswith(folder):
             del sys.modules[name]
     gc.collect()
-    return importlib.import_module(MODULE)
+    spec = importlib.util.find_spec(MODULE)
+    assert spec
+    assert spec.loader
+    module = sys.modules[MODULE] = importlib.util.module_from_spec(spec)
+    has_caller = MODEL in _all_text() and importlib.util.find_spec(MODEL_CALLER)
+    caller = importlib.import_module(MODEL_CALLER) if has_caller else None
+    if caller:
+        caller.prepare(module, scalars)
+    spec.loader.exec_module(module)
+    return module, caller if hasattr(module, MODEL) else None
 
 
 def _keep_builds() -> None:
@@ -90,17 +109,25 @@ def _keep_builds() -> None:
 class PythonEntry:
     """A newly imported candidate."""
 
-    def __init__(self) -> None:
+    def __init__(self, scalars: Mapping[str, Any]) -> None:
         self._arrays: Arrays = CuPyArrays() if uses_only_cupy(_all_text()) else TorchArrays()
-        self._run: Any = getattr(_import_candidate(), "run", None)
+        module, caller = _import_candidate(scalars)
+        self._run: Any = caller.as_run(getattr(module, MODEL)) if caller else getattr(module, "run", None)
+        self._built_for = dict(scalars) if caller else None
         if not callable(self._run):
+            other = f" Or define `class {MODEL}`." if importlib.util.find_spec(MODEL_CALLER) else ""
+            why = f" A {MODEL} needs a task made from a KernelBench problem." * hasattr(module, MODEL)
             raise Rejected(
-                "The file has no function `run`. Define `def run(...)`, with the task's parameters."
+                f"The file has no function `run`. Define `def run(...)`, with the task's parameters.{other}{why}"
             )
         self._arguments: dict[str, Any] = {}
         self._views: dict[str, Any] = {}
         self._scene = Scene([], {}, [])
         self._held: list[Any] = []
+
+    def suits(self, scene: Scene) -> bool:
+        """Return whether it can serve this scene too. A model's file is given the problem's sizes as it is imported."""
+        return self._built_for in (None, scene.scalars)
 
     def bind(self, scene: Scene) -> None:
         self._scene = scene

@@ -35,7 +35,7 @@ def test_a_problem_becomes_a_smaller_task_whose_inputs_include_its_parameters(in
     assert "initial" not in made
     assert f" check {Path('made').absolute()}` on a GPU" in said
     assert made["cases"][0]["scalars"] == {"batch_size": 24, "in_features": 16, "out_features": 16}
-    assert made["buffers"]["p_linear_weight"] == {"shape": ["out_features", "in_features"]}
+    assert made["buffers"]["p_linear_weight"] == {"shape": ["out_features", "in_features"], "static": True}
     assert "holdout" in [case["purpose"] for case in made["cases"]]
     agent = serve(tasks={"made": Path("made").resolve()})
     assert agent.call("start_session")["status"] == "unsupported"
