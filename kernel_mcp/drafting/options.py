@@ -12,6 +12,7 @@ from harness.model.errors import TaskError
 from harness.sources import split_list
 from harness.task.domain import Bounds, Domain
 from harness.task.files import read_text
+from harness.task.markdown import without_markdown
 from harness.task.numbers import convert
 from harness.task.signature import Signature
 from harness.task.table import located, show, suggest
@@ -31,6 +32,9 @@ class SourceFile:
     @classmethod
     def read(cls, file: Path) -> Self:
         return cls(file.name, read_text(file), file.parent)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "text", without_markdown(self.text))
 
     @property
     def is_python(self) -> bool:

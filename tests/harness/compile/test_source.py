@@ -1,3 +1,5 @@
+import textwrap
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -71,3 +73,59 @@ def test_cleaning_twice_changes_nothing_and_no_line_is_lost(sent):
         return
     assert clean_source(once) == once
     assert once.count("\n") == sent.count("\n")
+
+
+KERNEL = "// @launch k<<<1, 1>>>(y)\n__global__ void k(float* y) {\n  if (threadIdx.x == 0) y[0] = 1;\n}"
+SCRIPT = "import torch\n\ndef run(x):\n    return x + 1"
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "Here's my try:\n```c++ title=\"k.cu\"\nCODE\n```\nIt's simple.",
+        "```{.cuda}\nCODE\n```",
+        "```cuda:src/k.cu\nCODE\n```",
+        "Sure, here's one (see https://a.b): ```CUDA\nCODE\n``` That's all.",
+        "```cuda\nCODE```",
+        "````markdown\nLook:\n```cu\nCODE\n```\n````",
+        "~~~cpp\nCODE\n~~~",
+        "Put it in src/*.cu, not /* here:\n```cuda\nCODE\n```",
+        "```cuda\nCODE\n```\nBuild:\n```\nnvcc -O3 k.cu; ./a.out;\n```\nIt prints:\n```\ntime: 3 ms\n```",
+        "```cuda\nCODE\n```bash\nnvcc k.cu\n```",
+        "The key line:\n```cuda\nif (threadIdx.x == 0) y[0] = 1;\n```\nAll:\n```cuda\nCODE\n```",
+        "```cuda\nCODE\n```\nIt was:\n```cuda\nint i = threadIdx.x;\ny[i] = 2;\n```\nCall:\n```cpp\nk<<<1, 1>>>(y);\n```",
+        "Before:\n```cuda\n__global__ void k(float* y) { *y = 2; }\n```\nAfter:\n```cuda\nCODE\n```",
+        "```cuda\nCODE\n```\nAgain:\n```cuda\nCODE\n```",
+        "```cuda\nCODE\n```\n```python\nimport k\nk.test()\n```",
+    ],
+)
+def test_a_models_reply_gives_the_kernel_on_its_own_lines(reply):
+    sent = reply.replace("CODE", KERNEL)
+    cleaned = clean_source(sent)
+    assert cleaned.strip() == KERNEL
+    assert cleaned.count("\n", 0, cleaned.index("// @")) == sent.count("\n", 0, sent.index("// @"))
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "1. Save this:\n   ```python\n" + textwrap.indent(SCRIPT, "   ") + "\n   ```",
+        "> ```py\n" + textwrap.indent(SCRIPT, "> ", lambda line: True) + "\n> ```",
+        f"```\n{SCRIPT}\n```\nUse it so:\n```python\nprint(run(x))\n```",
+        f"It does:\n```cuda\n__global__ void add() {{}}\n```\n```python\n{SCRIPT}\n```",
+    ],
+)
+def test_a_models_reply_gives_the_python_that_it_holds(reply):
+    assert clean_source(reply).strip() == SCRIPT
+
+
+@pytest.mark.parametrize(
+    "code", ["f(); // as in ```cuda", 'puts("```");', "int a = ~~~b;", "/* ```cuda\n */ a;"]
+)
+def test_backticks_and_tildes_in_code_are_no_fence(code):
+    assert clean_source(f"{KERNEL}\n{code}") == f"{KERNEL}\n{code}"
+
+
+def test_two_whole_versions_are_refused():
+    with pytest.raises(SourceError, match="blocks at lines 1 and 8 both define"):
+        clean_source(f"```cuda\n{KERNEL}\n```\nOr:\n```cuda\n{KERNEL.replace('= 1', '= 2')}\n```")
