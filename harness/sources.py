@@ -7,7 +7,7 @@ from harness.compile import precompiled
 from harness.compile.compiler import Compiler
 from harness.compile.languages import UNIT_SUFFIXES, entry_name, language_of, source_name, split_files
 from harness.compile.source import MAX_SOURCE_BYTES, clean_source
-from harness.launch.arguments import NULL_NAMES, Address, Aggregate, Number, resolve_argument
+from harness.launch.arguments import NULL_NAMES, Address, Aggregate, Scalar, resolve_argument
 from harness.launch.constants import split_list
 from harness.launch.directives import DIRECTIVE_HELP
 from harness.launch.lexer import blanked, scan
@@ -36,8 +36,8 @@ __all__ = [
     "Expression",
     "LaunchStep",
     "Node",
-    "Number",
     "Rule",
+    "Scalar",
     "TensorMapRule",
     "ZeroStep",
     "blanked",

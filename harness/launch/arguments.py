@@ -35,7 +35,7 @@ class Address:
 
 
 @dataclass(frozen=True)
-class Number:
+class Scalar:
     """A number, and the type to convert it to. A null pointer is one too."""
 
     expression: Expression
@@ -47,13 +47,13 @@ class Aggregate:
     """A struct or a vector, passed by value."""
 
     size: int
-    members: tuple[tuple[int, Address | Number], ...]
+    members: tuple[tuple[int, Address | Scalar], ...]
     """Each one's offset and value."""
 
 
 def resolve_argument(
     argument: LaunchArgument, parameter: KernelParameter, pointees: Mapping[str, str], signature: Signature
-) -> Address | Number | Aggregate:
+) -> Address | Scalar | Aggregate:
     """Say what an argument means in any case, or raise `LaunchRuleError` if its parameter cannot take it.
 
     `pointees` has the element type of each buffer, and `VOID` for each workspace.
@@ -88,8 +88,8 @@ def convert_argument(
     return StructValue(data=bytes(data), pointers=pointers) if pointers else bytes(data)
 
 
-def _evaluated(value: Address | Number, scalars: Scalars) -> Pointer | bytes:
-    if isinstance(value, Number):
+def _evaluated(value: Address | Scalar, scalars: Scalars) -> Pointer | bytes:
+    if isinstance(value, Scalar):
         return scalar_bytes(value.expression.evaluate(scalars), value.dtype)
     offset = value.offset.evaluate(scalars) if value.offset else 0
     if isinstance(offset, float):
@@ -99,7 +99,7 @@ def _evaluated(value: Address | Number, scalars: Scalars) -> Pointer | bytes:
 
 def _plain(
     argument: LaunchArgument, parameter: KernelParameter, pointees: Mapping[str, str], signature: Signature
-) -> Address | Number:
+) -> Address | Scalar:
     form = argument.pointer
     is_null = (
         form and not form.offsets and (form.base in NULL_NAMES or (form.base == "0" and parameter.is_pointer))
@@ -110,7 +110,7 @@ def _plain(
         types, size = _pointee(pointees.get(form.base, VOID), signature.pointers.get(form.base))
         _check_pointee(form, parameter, types)
         if is_null:
-            return Number(parse_expression("0"), "uint64")
+            return Scalar(parse_expression("0"), "uint64")
         return Address(form.base, form.byte_offset(size, signature.types) if form.offsets else None)
     if used := sorted(argument.expression.names & pointees.keys()):
         raise LaunchRuleError(
@@ -124,7 +124,7 @@ def _plain(
             "a number does not convert to the parameter's type, a struct, vector or 8-bit float. "
             f"Pass {structs}a vector such as `make_int2(a, b)`, or plain numbers to build the value from."
         )
-    return Number(argument.expression, parameter.dtype)
+    return Scalar(argument.expression, parameter.dtype)
 
 
 def _aggregate(

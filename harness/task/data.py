@@ -120,7 +120,7 @@ def read_array(path: Path, key: str | None, buffer: Buffer) -> Array:
         words = np.moveaxis(words.reshape((stored.shape[-1], *stored.shape[:-1]), order="F"), 0, -1)
     else:
         words = words.reshape(stored.shape, order="F" if stored.fortran_order else "C")
-    native = np.ascontiguousarray(words, f"=u{buffer.element.size}")
+    native: Array = np.ascontiguousarray(words, f"=u{buffer.element.size}")
     return native.reshape(buffer.shape).view(buffer.element.numpy)
 
 

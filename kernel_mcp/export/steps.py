@@ -12,8 +12,8 @@ from harness.sources import (
     Aggregate,
     Expression,
     LaunchStep,
-    Number,
     Rule,
+    Scalar,
     TensorMapRule,
     ZeroStep,
     read_entries,
@@ -148,10 +148,10 @@ def _launch(
     )
 
 
-def _exported(value: Address | Number | Aggregate) -> ExportedArgument:
+def _exported(value: Address | Scalar | Aggregate) -> ExportedArgument:
     if isinstance(value, Address):
         return ExportedArgument("memory", value.name, offset=value.offset)
-    if isinstance(value, Number):
+    if isinstance(value, Scalar):
         return ExportedArgument("scalar", value.expression, value.dtype)
     members = tuple((offset, _exported(member)) for offset, member in value.members)
     return ExportedArgument("struct", str(value.size), members=members)

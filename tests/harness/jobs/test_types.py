@@ -21,8 +21,9 @@ def typed(referee):
     return Bench(referee, FOLDER)
 
 
-def test_the_starting_kernel_agrees_with_numpy_on_the_hidden_case_too(typed):
-    assert typed.audit(SOURCE).passed
+def test_a_faster_launch_passes_the_audit(typed):
+    audit = typed.audit(SOURCE.replace("<<<1, 16>>>", "<<<1, 96>>>"))
+    assert audit.passed, [check for check in audit.checks if check.result == "failed"]
 
 
 @pytest.mark.parametrize(("right", "wrong"), [("p.bias + p.size.x", "p.bias"), ("&z[p.size.x]", "&z[1]")])
