@@ -1,4 +1,4 @@
-"""Compares outputs with the reference's on the host, and says where they differ."""
+"""Compares outputs with the reference's, and says where they differ. Answers on the device are compared there."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from harness.backends.interface import Workload
+from harness.backends.sharing import DeviceArray
 from harness.model.buffers import Buffer, ValueSet
 from harness.model.errors import TaskError
 from harness.model.failure import Failure, Mismatch
@@ -35,6 +36,8 @@ def wrong_elements(buffer: Buffer, got: Array, want: Array) -> Array:
 
 def tolerance_used(buffer: Buffer, got: Array, want: Array) -> float:
     """Return the largest error as a share of its element's tolerance, once `max_mismatches` are excused."""
+    if isinstance(want, DeviceArray):
+        return want.keeper.errors(buffer, got, want).used
     if not buffer.element.is_float:
         return math.inf if wrong_elements(buffer, got, want).sum() > buffer.max_mismatches else 0.0
     kept = buffer.max_mismatches + 1
@@ -53,6 +56,8 @@ def find_mismatch(buffer: Buffer, got: Array, want: Array, poison: Array | None 
 
     `poison` is what the buffer held before the run. A wrong element that still holds it was never written.
     """
+    if isinstance(want, DeviceArray):
+        return want.keeper.mismatch(buffer, got, want, poison)
     wrong = wrong_elements(buffer, got, want)
     unwritten = np.zeros_like(wrong)
     if poison is not None:
@@ -70,8 +75,8 @@ def find_mismatch(buffer: Buffer, got: Array, want: Array, poison: Array | None 
         count=count,
         total=got.size,
         first_index=first,
-        got="unwritten" if unwritten[first] else _show(got[first], buffer),
-        want=_show(want[first], buffer),
+        got="unwritten" if unwritten[first] else show_element(got[first], buffer),
+        want=show_element(want[first], buffer),
         bounds=tuple(_extent(wrong, axis) for axis in range(wrong.ndim)),
         unwritten=int(unwritten.sum()),
         first_unwritten=_first(unwritten) if unwritten.any() else None,
@@ -152,7 +157,7 @@ def _extent(mask: Array, axis: int) -> tuple[int, int]:
     return int(hits[0]), int(hits[-1])
 
 
-def _show(value: np.generic, buffer: Buffer) -> str:
+def show_element(value: np.generic, buffer: Buffer) -> str:
     if not buffer.element.is_float:
         return str(value.item())
     return f"{float(value.item()):.{17 if buffer.dtype == 'float64' else 8}g}"

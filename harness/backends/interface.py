@@ -21,6 +21,7 @@ from harness.model.recording import KernelLaunch, Recording, Span
 from harness.task.vendor import Vendor
 
 if TYPE_CHECKING:
+    from harness.backends.sharing import SharedMemory
     from harness.model.dtypes import Array
 
 
@@ -153,6 +154,7 @@ class Device(Protocol):
     lost: bool
     """Set after a fault that only a new process recovers from."""
     heartbeat: Heartbeat
+    shared_memory: SharedMemory
 
     def run(self, workload: Workload, trials: Sequence[Trial], until: Callable[[Run], bool]) -> list[Run]:
         """Run the trials in order, and stop after one that fails or for which `until` is true."""

@@ -67,17 +67,18 @@ def audit_cases(task: Task) -> Iterator[AuditCase]:
         mixed = case.with_values_of(holdout)
         if (case.index, mixed.values) not in tried:
             tried.append((case.index, mixed.values))
-            mixed = mixed if task.domain is None else mixed.with_room_of(holdout)
+            mixed = mixed if task.domain is None and not task.may_repair else mixed.with_room_of(holdout)
             yield AuditCase("holdout_values", f"holdout-{holdout.index}-on-{case.index}", mixed)
 
 
 def needs_one_set(runner: Runner, case: Case) -> bool:
     """Return whether one set of values is enough for a hidden case.
 
-    A task with a domain has dozens of them, and its visible cases already catch a kernel that keeps state.
+    A task with a domain has dozens of them, a seeded task's may be huge, and the visible cases already catch a
+    kernel that keeps state.
     """
     is_slow = case.nbytes > _QUICK_BYTES or not runner.traits.is_hardware
-    return runner.task.domain is not None and is_slow
+    return (runner.task.domain is not None or runner.task.is_seeded) and is_slow
 
 
 def draw_passable(reference: Reference, baseline: Contender, audit_case: AuditCase) -> ValueSet | None:

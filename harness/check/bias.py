@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from harness.backends.sharing import sample_of
 from harness.model.buffers import Buffer
 from harness.model.failure import Failure
 
 if TYPE_CHECKING:
     from harness.model.dtypes import Array
 
-_SAMPLE = 1 << 16
 _CHANCE = 4
 """How many standard deviations of a lean are put down to chance."""
 
@@ -25,11 +25,10 @@ def bias_of(buffer: Buffer, got: Array, want: Array) -> tuple[float, str]:
     Equal answers count once between them, since one unlucky rounding is then repeated and is no lean. So an
     output with 16 distinct answers or fewer has no bias.
     """
-    step = 1 + got.size // _SAMPLE | 1  # Odd, so that it meets every column of a round row.
     with np.errstate(all="ignore"):
-        exact = want.reshape(-1)[::step].astype(np.float64)
+        exact = sample_of(want).astype(np.float64)
         nearest = exact.astype(buffer.element.numpy).astype(np.float64)
-        errors = got.reshape(-1)[::step].astype(np.float64) - nearest
+        errors = sample_of(got).astype(np.float64) - nearest
         shares = errors / (buffer.atol + buffer.rtol * np.abs(exact))
     is_counted = np.abs(shares) <= 2  # Leaves out NaN, and the elements that `max_mismatches` excuses.
     answers, group = np.unique(nearest[is_counted], return_inverse=True)

@@ -1,14 +1,15 @@
-"""Whether a task's tolerances tell right answers from wrong ones. Pure NumPy; no device."""
+"""Whether a task's tolerances tell right answers from wrong ones."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from harness.backends.compare import tolerance_used, wrong_elements
+from harness.backends.sharing import DeviceArray, sample_of
 from harness.check.bias import bias_of
 from harness.model.buffers import Buffer, ValueSet
 from harness.task.numbers import round_up
@@ -39,7 +40,7 @@ def workable_tolerance(buffer: Buffer, got: Array, want: Array) -> str | None:
 
 def trivial_answer(buffer: Buffer, buffers: Sequence[Buffer], sets: Sequence[ValueSet]) -> str | None:
     """Describe an output that takes no work and passes on every value set, if there is one."""
-    wants = [values.expected[buffer.name].reshape(-1) for values in sets]
+    wants = [values.expected[buffer.name] for values in sets]
     for description, guesses in _guesses(buffer, buffers, sets, wants):
         if all(passes(buffer, guess, want) for guess, want in zip(guesses, wants, strict=True)):
             return description
@@ -51,11 +52,17 @@ def answers_agree(outputs: Sequence[Buffer], sets: Sequence[ValueSet]) -> bool:
     return all(passes(b, sets[0].expected[b.name], each.expected[b.name]) for b in outputs for each in sets)
 
 
-def passes(buffer: Buffer, got: Array, want: Array) -> bool:
-    """Return whether `got` is within tolerance.
+def passes(buffer: Buffer, got: Array | float, want: Array) -> bool:
+    """Return whether `got`, or one number everywhere, is within tolerance.
 
-    The start is checked first, which rejects nearly every wrong answer without reading the rest.
+    A part is checked first, which rejects nearly every wrong answer without reading the rest.
     """
+    if isinstance(want, DeviceArray):
+        if not passes(buffer, got if isinstance(got, float) else sample_of(got), sample_of(want)):
+            return False
+        return sample_of(want).size == want.size or want.keeper.errors(buffer, got, want).used <= 1
+    if isinstance(got, float):
+        got = np.broadcast_to(np.asarray(got).astype(want.dtype), want.size)
     got, want = got.reshape(-1), want.reshape(-1)
     return all(
         wrong_elements(buffer, got[:count], want[:count]).sum() <= buffer.max_mismatches
@@ -66,6 +73,9 @@ def passes(buffer: Buffer, got: Array, want: Array) -> bool:
 def inputs_vary(sets: Sequence[ValueSet]) -> bool:
     """Return whether the first two value sets differ in any input."""
     first, second = sets[0].inputs, sets[1].inputs
+    if isinstance(next(iter(first.values()), None), DeviceArray):
+        drawn = (name for name in first if cast("DeviceArray", first[name]).bundle.role != "statics")
+        return any(sample_of(first[name]).tobytes() != sample_of(second[name]).tobytes() for name in drawn)
     return any(
         not np.array_equal(
             first[name].reshape(-1).view(np.uint8)[:count], second[name].reshape(-1).view(np.uint8)[:count]
@@ -77,7 +87,7 @@ def inputs_vary(sets: Sequence[ValueSet]) -> bool:
 
 def share_not_finite(array: Array) -> float:
     """Return the share of a sample of the elements that are NaN or infinite."""
-    sample = array.reshape(-1)[:: 1 + array.size // _GLANCE | 1].astype(np.float64)
+    sample = sample_of(array).astype(np.float64)
     return 1 - float(np.isfinite(sample).mean()) if sample.size else 0.0
 
 
@@ -88,14 +98,20 @@ def with_ten_mantissa_bits(array: Array) -> Array:
 
 def _guesses(
     buffer: Buffer, buffers: Sequence[Buffer], sets: Sequence[ValueSet], wants: list[Array]
-) -> Iterator[tuple[str, list[Array]]]:
-    def everywhere(value: float) -> list[Array]:
-        return [np.broadcast_to(np.asarray(value).astype(wants[0].dtype), buffer.count)] * len(wants)
+) -> Iterator[tuple[str, Sequence[Array | float]]]:
+    def everywhere(value: float) -> list[float]:
+        return [float(value)] * len(wants)
 
     yield "an all-zero output", everywhere(0)
     varies = inputs_vary(sets)
     if varies or buffer.count > 1:
-        sample = np.concatenate([want[:: 1 + want.size // _GLANCE] for want in wants]).astype(np.float64)
+        parts = [
+            sample_of(want)
+            if isinstance(want, DeviceArray)
+            else want.reshape(-1)[:: 1 + want.size // _GLANCE]
+            for want in wants
+        ]
+        sample = np.concatenate(parts).astype(np.float64)
         sample = sample[np.isfinite(sample)]
         for value in ((sample.min() + sample.max()) / 2, np.median(sample)) if sample.size else ():
             yield f"the constant {value:.3g}", everywhere(value)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from harness.backends.interface import Trial
+from harness.check.fairness import with_ten_mantissa_bits
 from harness.common.processes import Heartbeat
 from harness.measure.runner import Contender, Runner, Side, has_host_code
 from harness.model.artifact import Artifact
@@ -32,15 +33,24 @@ class Reference:
         self._kernel = kernel
         self._rng = np.random.default_rng(secrets.randbits(128))
         self._statics: dict[str, Mapping[str, Array]] = {}
+        self._next: list[ValueSet] = []
 
     def draw(self, case: Case) -> ValueSet:
         """Draw new inputs for a case, and work out their answer. Static inputs are drawn only once."""
+        if self._runner.seeded:
+            return self._next.pop(0) if self._next else self._runner.seeded.draw(case)
         inputs = {**self._draw_inputs(case), **self.statics(case)}
         unanswered = ValueSet(secrets.token_hex(), inputs, {})
         return ValueSet(unanswered.key, inputs, self.answer(case, unanswered))
 
+    def draw_next(self, sets: Iterable[ValueSet]) -> None:
+        """Have a seeded task's next draws give these sets, whose answers the device may still hold."""
+        self._next = list(sets)
+
     def statics(self, case: Case) -> Mapping[str, Array]:
         """Return the values that a case's static inputs have in every set that this reference draws."""
+        if self._runner.seeded:
+            return self._runner.seeded.statics(case)
         names, key = (
             [buffer.name for buffer in case.buffers if buffer.static],
             repr((case.index, case.values)),
@@ -63,12 +73,23 @@ class Reference:
         )
 
     def answer(self, case: Case, values: ValueSet) -> Mapping[str, Array]:
+        if self._runner.seeded:
+            return self._runner.seeded.answer(case, values)
         if self._kernel is not None:
             return self.outputs_of(self._kernel, "reference", case, values)
         self._heartbeat(HOST_STEP_S)
         if case.expected:
             return {b.name: self._saved(case, b) for b in case.buffers if b.is_written}
         return self._canonical(case, self._runner.python_reference.outputs(case, values.inputs))
+
+    def rounded_answer(self, case: Case, values: ValueSet) -> Mapping[str, Array]:
+        """Return the answer for these inputs with each float32 rounded to 10 mantissa bits."""
+        if self._runner.seeded:
+            return self._runner.seeded.answer(case, values, rounded=True)
+        inputs = {
+            n: with_ten_mantissa_bits(a) if a.dtype == np.float32 else a for n, a in values.inputs.items()
+        }
+        return self.answer(case, ValueSet(f"{values.key}/rounded", inputs, {}))
 
     def answer_again(self, case: Case, values: ValueSet) -> Mapping[str, Array]:
         """Return a second answer for the same inputs. It differs from the first if the reference is unsound.
@@ -110,6 +131,8 @@ class Reference:
 
     def baseline_answer(self, baseline: Contender, case: Case, values: ValueSet) -> Mapping[str, Array]:
         """Return the baseline's outputs. The simulator does not run again a kernel that is its own reference."""
+        if self._runner.seeded:  # The answer is made first, so that the outputs do not take its room.
+            self._runner.seeded.keeper.hold(values.expected.values())
         is_own = isinstance(baseline, Artifact) and self._kernel and baseline.key == self._kernel.key
         if is_own and self._runner.traits.checks_every_access:
             return values.expected

@@ -26,7 +26,7 @@ from harness.model.errors import MachineError
 from harness.model.frozen import Frozen
 from harness.model.outcome import Check
 from harness.task import Case
-from harness.task.value_sets import AUDIT, read_pool, set_folder, write_set
+from harness.task.value_sets import AUDIT
 from harness.workers.context import WorkerContext
 
 FIRST_SIGHT_MARGIN = 1.10
@@ -66,7 +66,7 @@ class DrawForAudit:
             needs_several &= audit_case.stage == "new_values" or not needs_one_set(runner, case)
             for number in range(runner.sets_in(AUDIT) if needs_several else 1):
                 if values := draw_passable(reference, self.context.baseline, audit_case):
-                    write_set(set_folder(pool, case.index, number), case.buffers, values)
+                    runner.write_set(pool, case, number, values)
                 elif audit_case.is_optional:
                     skipped.append(audit_case.pool)
                     break
@@ -102,7 +102,7 @@ class AuditLeader:
                 self.leader,
                 self.context.control,
                 cases,
-                values_for=lambda audit_case: self._sets(audit_case.case, audit_case.pool),
+                values_for=lambda audit_case: self._sets(runner, audit_case.case, audit_case.pool),
                 name_for=lambda audit_case: audit_case.stage,
             )
             checks = [*_stages_without_cases(cases), *results.checks]
@@ -119,15 +119,15 @@ class AuditLeader:
         except Unstable:
             raise MachineError(Unstable.MESSAGE) from None
 
-    def _sets(self, case: Case, pool: str = "new_values") -> list[ValueSet]:
-        return read_pool(self.folder / pool, case)
+    def _sets(self, runner: Runner, case: Case, pool: str = "new_values") -> list[ValueSet]:
+        return runner.read_pool(self.folder / pool, case)
 
     def _prepare(self, runner: Runner, cases: Sequence[AuditCase]) -> None:
         """Record any host code. The scored cases come first, as they are run first."""
         if not any(map(has_host_code, (self.leader, self.context.baseline))):
             return
         scored_first = sorted(cases, key=lambda each: not each.is_scored)
-        work = [(each.case, self._sets(each.case, each.pool)[0].inputs) for each in scored_first]
+        work = [(each.case, self._sets(runner, each.case, each.pool)[0].inputs) for each in scored_first]
         runner.prepare(self.leader, work)
         runner.prepare(self.context.baseline, work[: len(runner.task.performance_cases)], "baseline")
 
@@ -135,7 +135,7 @@ class AuditLeader:
         """Time the kernel as an application would run it: loaded once, on one new input after another."""
         if not runner.traits.may_keep_state(self.leader):
             return {}
-        first, *rest = self._sets(case)
+        first, *rest = self._sets(runner, case)
         program, trials = runner.program(self.leader, case, values=first), list[Trial]()
         for values in rest:
             if program.recordings or not trials:  # A recording has only two calls.
@@ -150,7 +150,7 @@ class AuditLeader:
         sides: dict[Side, Contender] = {"baseline": self.context.baseline, "candidate": self.leader}
         schedules = self.context.schedules
         samples = {
-            case.index: sample_steadily(runner, case, sides, self._sets(case), schedules[case.index])
+            case.index: sample_steadily(runner, case, sides, self._sets(runner, case), schedules[case.index])
             for case in runner.task.performance_cases
         }
         measurement = summarize(runner, samples, schedules)

@@ -50,7 +50,8 @@ class MeasureBaselineError:
             return self._measure(worker)
 
     def _measure(self, worker: WorkerContext) -> BaselineDeviations:
-        runner, case = Runner(worker.device, self.task), self.case
+        # A draft's errors are measured element by element, on the host.
+        runner, case = Runner(worker.device, self.task.model_copy(update={"is_seeded": False})), self.case
         reference = Reference(runner, worker.heartbeat, self.reference)
         found: dict[str, list[Deviation]] = {b.name: [] for b in case.buffers if b.is_written}
         try:

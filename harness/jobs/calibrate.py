@@ -9,10 +9,12 @@ from statistics import geometric_mean
 import numpy as np
 
 from harness.backends.compare import find_mismatch, tolerance_used
+from harness.backends.sharing import sample_of
 from harness.check import fairness
 from harness.check.audit_checks import MOST_DRAWS, needs_one_set
 from harness.check.gates import run_gates
 from harness.check.reference import Reference
+from harness.check.repair import Repairer
 from harness.jobs.vendor import load_library
 from harness.measure.runner import Contender, Failed, Runner, Side
 from harness.measure.timing import choose_schedule, sample
@@ -25,7 +27,7 @@ from harness.profile.ceilings import measure_ceilings
 from harness.task import Case, Task
 from harness.task.coverage import unreached_ends
 from harness.task.model import case_error
-from harness.task.value_sets import PRACTICE, RANKED, read_pool, set_folder, write_set
+from harness.task.value_sets import PRACTICE, RANKED
 from harness.task.vendor import Vendor
 from harness.workers.context import WorkerContext
 
@@ -46,31 +48,39 @@ class Calibrate:
         library = load_library(self.baseline, worker) if isinstance(self.baseline, Vendor) else None
         runner = Runner(worker.device, self.task)
         reference = Reference(runner, worker.heartbeat, self.reference)
-        reference.prepare(self.baseline, self.task.cases)
+        cases = [case for case in self.task.cases if not case.is_left_out]
+        reference.prepare(self.baseline, cases)
         results, warnings, used = [], [], 0.0
         schedules, baseline_ms, slowdowns = {}, {}, []
-        for case in self.task.cases:
+        repairer = Repairer(runner, reference, self.baseline) if runner.seeded else None
+        for case in cases:
             try:
+                case = repairer.settle(case) if repairer else case
                 sets, case_used = self._draw(runner, reference, case)
                 plan = self._gate_baseline(runner, case, sets)
                 if case.purpose == "holdout":
                     continue
-                warnings += [] if case.is_empty else self._trivial_answers(case, sets)
+                warnings += [] if case.is_empty else self._trivial_answers(runner, case, sets)
                 used = max(used, case_used)
                 results.append(case.result(plan))
                 if case.purpose == "performance":
                     warnings += _not_finite(sets[0])
-                    warnings += self._low_precision(reference, case, sets[0])
+                    warnings += self._low_precision(runner, reference, case, sets[0])
                     schedules[case.index], ns = _time_alone(runner, case, "baseline", self.baseline, sets)
                     baseline_ms[case.index] = ns / 1e6
                     if self.reference:
                         slowdowns.append(_time_alone(runner, case, "reference", self.reference, sets)[1] / ns)
             except Failed as failed:
+                if repairer and failed.failure.status == "wrong_result" and repairer.leave_out(case):
+                    continue
                 file = self.task.reference_name if failed.side == "reference" else self.task.baseline_name
                 kind = UnsupportedError if failed.failure.status == "unsupported" else TaskError
                 raise case_error(self.task, case, kind(f"{file}: {failed.failure.message}")) from None
             except TaskError as error:
-                raise case_error(self.task, case, error) from None
+                if not (repairer and repairer.leave_out(case)):
+                    raise case_error(self.task, case, error) from None
+        repairs = repairer.repairs if repairer else None
+        warnings += known.notes if (known := repairs or self.task.repairs) else ()
         return Calibration(
             cases=tuple(results),
             schedules=schedules,
@@ -80,6 +90,7 @@ class Calibrate:
             warnings=tuple(dict.fromkeys([*warnings, *self._general_warnings()])),
             ceilings=measure_ceilings(worker.device, self.ceiling_probes) if self.ceiling_probes else None,
             baseline_library=library,
+            repairs=repairs,
         )
 
     def _gate_baseline(self, runner: Runner, case: Case, sets: Sequence[ValueSet]) -> Plan | None:
@@ -104,8 +115,8 @@ class Calibrate:
                 if (pool, number) == (PRACTICE, 0):
                     self._require_repeatable(reference, case, values)
                 used = max(used, self._require_headroom(reference, case, values))
-                write_set(set_folder(self.folder / pool, case.index, number), case.buffers, values)
-        return read_pool(self.folder / PRACTICE, case), used
+                runner.write_set(self.folder / pool, case, number, values)
+        return runner.read_pool(self.folder / PRACTICE, case), used
 
     def _draw_hidden(self, reference: Reference, case: Case) -> tuple[list[ValueSet], float]:
         """Draw one set for a holdout. As in the audit, a rare draw that the baseline fails is passed over."""
@@ -149,9 +160,9 @@ class Calibrate:
         remedy = f"If that is only rounding, set {tolerance}; otherwise fix" if tolerance else "Fix"
         raise TaskError(f"{self.task.baseline_name} {problem}. {remedy} the kernel or the reference.")
 
-    def _trivial_answers(self, case: Case, practice: Sequence[ValueSet]) -> list[str]:
+    def _trivial_answers(self, runner: Runner, case: Case, practice: Sequence[ValueSet]) -> list[str]:
         """Refuses a scored case that takes no work; a degenerate correctness case or output only warns."""
-        sets = [*practice, *read_pool(self.folder / RANKED, case)]
+        sets = [*practice, *runner.read_pool(self.folder / RANKED, case)]
         outputs = [buffer for buffer in case.buffers if buffer.is_written]
         found = [
             f"{answer} would pass for {buffer.name}"
@@ -175,12 +186,14 @@ class Calibrate:
             )
         return warnings
 
-    def _low_precision(self, reference: Reference, case: Case, values: ValueSet) -> list[str]:
+    def _low_precision(self, runner: Runner, reference: Reference, case: Case, values: ValueSet) -> list[str]:
         floats = {name: array for name, array in values.inputs.items() if array.dtype == np.float32}
-        rounded = {name: fairness.with_ten_mantissa_bits(array) for name, array in floats.items()}
-        if case.expected or all(np.array_equal(rounded[name], floats[name]) for name in floats):
+        parts = map(sample_of, floats.values()) if runner.seeded else floats.values()
+        if case.expected or all(
+            np.array_equal(fairness.with_ten_mantissa_bits(each), each) for each in parts
+        ):
             return []
-        answer = reference.answer(case, ValueSet(f"{values.key}/rounded", {**values.inputs, **rounded}, {}))
+        answer = reference.rounded_answer(case, values)
         outputs = [buffer for buffer in case.buffers if buffer.is_written]
         if not all(fairness.passes(b, answer[b.name], values.expected[b.name]) for b in outputs):
             return []

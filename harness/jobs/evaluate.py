@@ -13,7 +13,7 @@ from harness.model.buffers import ValueSet
 from harness.model.failure import Failure
 from harness.model.outcome import CaseResult, Depth, Outcome
 from harness.task import Case
-from harness.task.value_sets import PRACTICE, RANKED, read_pool
+from harness.task.value_sets import PRACTICE, RANKED
 from harness.workers.context import WorkerContext
 
 _UNSEEN = "It passed on the values that validate uses, but failed on the unseen values that submit uses."
@@ -81,7 +81,9 @@ class _Evaluation:
 
     def _sets(self, case: Case) -> list[ValueSet]:
         if (self._pool, case.index) not in self._read:
-            self._read[self._pool, case.index] = read_pool(self._job.context.values_folder / self._pool, case)
+            self._read[self._pool, case.index] = self._runner.read_pool(
+                self._job.context.values_folder / self._pool, case
+            )
         return self._read[self._pool, case.index]
 
     def _gates(self) -> None:

@@ -17,10 +17,11 @@ from harness.profile.ceilings import least_traffic, roofline
 from harness.profile.findings import advise
 from harness.profile.launches import describe_launch, profile_launch
 from harness.task import Case
-from harness.task.value_sets import PRACTICE, read_pool
+from harness.task.value_sets import PRACTICE
 from harness.workers.context import WorkerContext
 
 _LONGEST_LAUNCHES = 6
+_MOST_COUNTED_BYTES = 2 << 30
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class ProfileCase:
     def run(self, worker: WorkerContext) -> Profiled:
         device, case, candidate = worker.device, self.case, self.candidate
         runner = Runner(device, self.context.task, self.allowance_s)
-        sets = read_pool(self.context.values_folder / PRACTICE, case)
+        sets = runner.read_pool(self.context.values_folder / PRACTICE, case)
         schedule = ONE_LAUNCH if runner.traits.times_are_exact else Schedule(rounds=2, pairs=3)
         try:
             samples = sample(runner, case, {"candidate": candidate}, sets, schedule)["candidate"]
@@ -49,7 +50,9 @@ class ProfileCase:
         chosen = list(range(len(planned)))
         if candidate.host:  # It may make thousands of launches.
             chosen = sorted(sorted(chosen, key=lambda number: -times.get(number, 0))[:_LONGEST_LAUNCHES])
-        if isinstance(device, Counting) and chosen:
+        if runner.seeded and case.nbytes > _MOST_COUNTED_BYTES:
+            counted = Counted(missing_because="Nsight Compute would need a copy of this large case on disk.")
+        elif isinstance(device, Counting) and chosen:
             counted = device.count(runner.workload(case), Trial(program, sets[0]), self.report, chosen)
         launches = tuple(
             _profile(device, program, number, hardware, times.get(number))

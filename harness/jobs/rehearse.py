@@ -9,7 +9,7 @@ from harness.measure.runner import Failed, Runner
 from harness.model.artifact import Artifact, BuildStatus, Compiled, Kernel
 from harness.model.failure import Failure
 from harness.model.frozen import Frozen
-from harness.task.value_sets import PRACTICE, read_pool
+from harness.task.value_sets import PRACTICE
 from harness.workers.context import WorkerContext
 
 _MOST_KERNELS = 24
@@ -53,7 +53,8 @@ class Rehearse:
     def run(self, worker: WorkerContext) -> Rehearsal:
         runner = Runner(worker.device, self.context.task)
         work = [
-            (c, read_pool(self.context.values_folder / PRACTICE, c)[0]) for c in runner.task.visible_cases
+            (c, runner.read_pool(self.context.values_folder / PRACTICE, c)[0])
+            for c in runner.task.visible_cases
         ]
         runner.prepare(self.candidate, [(case, values.inputs) for case, values in work])
         kernels: dict[str, Kernel] = {}

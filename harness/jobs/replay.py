@@ -1,6 +1,7 @@
 """The job behind `replay`: runs one kernel on one stored value set."""
 
 import statistics
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,9 +10,11 @@ from harness.common.activity import concerning
 from harness.launch.planner import plan_launches
 from harness.measure.runner import Runner
 from harness.model.artifact import Artifact
+from harness.model.buffers import Buffer, ValueSet
+from harness.model.errors import HarnessError
 from harness.model.outcome import Replayed
 from harness.record.decoys import resampled
-from harness.record.recorder import Recorder, Setback, Subject
+from harness.record.recorder import Recorder, Setback, Subject, Values
 from harness.record.summary import plan_of
 from harness.task import load_task
 from harness.task.replay_request import ReplayRequest, ScalarArgument
@@ -30,14 +33,13 @@ class Replay:
         request, device = self.request, worker.device
         scalars = {a.name: a.value for a in request.arguments if isinstance(a, ScalarArgument)}
         task = load_task(self.folder / request.task) if request.task else None
-        canonicalize = Runner(device, task).canonicalize if task else None
+        runner = Runner(device, task) if task else None
+        canonicalize = runner.canonicalize if runner else None
         workload = Workload(request.buffers, request.cache, request.launch_timeout_s, canonicalize)
-        values = request.values(self.folder)
+        values, decoys = self._values(runner)
         if self.artifact.host:
             statics = {buffer.name: values.inputs[buffer.name] for buffer in request.buffers if buffer.static}
-            subject = Subject(
-                request.buffers, scalars, statics, lambda: {n: resampled(a) for n, a in values.inputs.items()}
-            )
+            subject = Subject(request.buffers, scalars, statics, decoys)
             recorder = Recorder(device, task.include_dirs if task else (), request.launch_timeout_s)
             found = recorder.record(self.artifact, [subject])
             if isinstance(found, Setback):
@@ -64,3 +66,22 @@ class Replay:
             return Replayed(failure=runs[-1].failure)
         durations = [run.duration_ns for run in runs if run.duration_ns]
         return Replayed(latency_ms=statistics.median(durations) / 1e6 if durations else 0.0)
+
+    def _values(self, runner: Runner | None) -> tuple[ValueSet, Callable[[], Values]]:
+        """Return the request's values, and a function that draws decoys for them."""
+        request = self.request
+        if request.seeded is None:
+            values = request.values(self.folder)
+            return values, lambda: {name: resampled(array) for name, array in values.inputs.items()}
+        sets, cases = (runner.seeded, runner.task.visible_cases) if runner else (None, ())
+        case = next((each for each in cases if each.index == request.seeded.case), None)
+        if not (sets and case and _layout(case.buffers) == _layout(request.buffers)):
+            raise HarnessError(
+                f"The request's buffers are not those of case {request.seeded.case} of its task. "
+                "Run `verify --rebuild` to write it again."
+            )
+        return sets.read(self.folder / request.seeded.seed_file, case), lambda: sets.decoys(case)
+
+
+def _layout(buffers: tuple[Buffer, ...]) -> list[object]:
+    return [(each.name, each.dtype, each.shape, each.direction, each.static) for each in buffers]

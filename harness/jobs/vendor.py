@@ -13,7 +13,6 @@ from harness.measure.timing import sample
 from harness.model.artifact import Artifact
 from harness.model.errors import TaskError
 from harness.model.vendor_times import VendorTimes
-from harness.task.value_sets import read_pool
 from harness.task.vendor import Vendor
 from harness.workers.context import WorkerContext
 
@@ -51,7 +50,7 @@ class MeasureVendor:
         try:
             samples = {
                 case.index: sample(
-                    runner, case, sides, read_pool(self.pool, case), self.context.schedules[case.index]
+                    runner, case, sides, runner.read_pool(self.pool, case), self.context.schedules[case.index]
                 )
                 for case in runner.task.performance_cases
             }

@@ -8,6 +8,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeGuard
 
 from harness.backends.interface import TIMED, Device, Program, Run, Trial, VendorCall, Workload
@@ -20,9 +21,10 @@ from harness.model.failure import Failure
 from harness.record.decoys import draw_decoys
 from harness.record.recorder import Recorder, Recordings, Setback, Subject, Values
 from harness.record.summary import plan_of
+from harness.seeded.sets import SeededSets
 from harness.task import Case, Task
 from harness.task.python_reference import PythonReference
-from harness.task.value_sets import RANKED
+from harness.task.value_sets import RANKED, read_pool, seed_file, set_folder, set_folders, write_set
 from harness.task.vendor import Vendor
 
 if TYPE_CHECKING:
@@ -57,6 +59,7 @@ class Runner:
         self.traits = device.info.traits
         self.busy_s = 0.0
         self._allowance_s = allowance_s
+        self.seeded = SeededSets(device, task) if task.is_seeded else None
 
     @property
     def is_spent(self) -> bool:
@@ -70,6 +73,19 @@ class Runner:
         if not self.traits.times_are_exact:
             return 3
         return 1 if pool == RANKED else 2
+
+    def write_set(self, pool: Path, case: Case, number: int, values: ValueSet) -> None:
+        """Store one of a case's value sets in a pool: its arrays, or its seed."""
+        folder = set_folder(pool, case.index, number)
+        if self.seeded:
+            self.seeded.write(seed_file(folder), values)
+        else:
+            write_set(folder, case.buffers, values)
+
+    def read_pool(self, pool: Path, case: Case) -> list[ValueSet]:
+        if self.seeded:
+            return [self.seeded.read(seed_file(folder), case) for folder in set_folders(pool, case)]
+        return read_pool(pool, case)
 
     @cached_property
     def python_reference(self) -> PythonReference:
@@ -88,6 +104,8 @@ class Runner:
         """Return a case as host code meets it. Of `inputs`, only the static ones are used."""
 
         def decoys() -> Values:
+            if self.seeded:
+                return self.seeded.decoys(case)
             with case.in_progress():
                 return draw_decoys(self.task, case, self.python_reference if self.task.has_generate else None)
 
@@ -185,6 +203,8 @@ class Runner:
 
             workload = dataclasses.replace(workload, canonicalize=canonicalize_in_turn)
         with case.in_progress():
+            if self.seeded:
+                self.seeded.answer_ahead(trial.values for _, trial in trials)
             runs = self.device.run(workload, [trial for _, trial in trials], meter)
         if self.is_spent and not runs[-1].failure:
             message = "The session's device seconds ran out before this kernel's runs were complete."

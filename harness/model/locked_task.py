@@ -7,6 +7,7 @@ from harness.model.device import DeviceInfo
 from harness.model.frozen import Frozen
 from harness.model.outcome import CaseResult
 from harness.model.profile import Ceilings
+from harness.model.repairs import Repairs
 from harness.model.vendor_times import VendorTimes
 
 SCATTER_LIMIT = 0.05
@@ -43,6 +44,8 @@ class Calibration(Frozen):
     ceilings: Ceilings | None = None
     baseline_library: str | None = None
     """The library's name and version, where the baseline is the vendor call."""
+    repairs: Repairs | None = None
+    """What locking changed. The locked copy has it too, as a file."""
 
 
 class LockedTask(Frozen):

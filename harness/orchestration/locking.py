@@ -17,7 +17,8 @@ from harness.orchestration.vendor import measure_vendor
 from harness.profile import ceilings
 from harness.task import Task, load_task
 from harness.task.model import case_error
-from harness.task.store import StoredTask, check_stored, load_locked_task, store_task
+from harness.task.shrinking import shrink_advice
+from harness.task.store import StoredTask, check_stored, load_locked_task, store_repaired, store_task
 from harness.task.value_sets import PRACTICE
 from harness.task.vendor import Vendor
 
@@ -56,10 +57,11 @@ def require_room(task: Task, device: DeviceInfo, store: Path) -> None:
         if case.nbytes > limit:
             size = f"its buffers take {case.nbytes / 1e9:.3g} GB, over the {limit / 1e9:.3g} GB"
             if device.traits.is_hardware:
-                raise case_error(task, case, TaskError(f"{size} that fit on this GPU. Use a smaller shape."))
+                advice = shrink_advice(task, case, limit) if task.is_seeded else "Use a smaller shape."
+                raise case_error(task, case, TaskError(f"{size} that fit on this GPU. {advice}"))
             raise case_error(task, case, UnsupportedError(f"{size} that can be simulated. It needs a GPU."))
     needed, free = 6 * sum(case.nbytes for case in task.visible_cases), shutil.disk_usage(store).free
-    if needed > free:
+    if needed > free and not task.is_seeded:
         raise MachineError(
             f"The value sets of {task.name} need {needed / 1e9:.3g} GB, but {store} has "
             f"{free / 1e9:.3g} GB free. Make room, or choose another --results folder."
@@ -81,6 +83,7 @@ def _calibrate(builder: Builder, stored: StoredTask, values: Path) -> LockedTask
             f"{task.name}: its Python code wrote {written[0]} in the task's folder, which is locked. "
             "Write such files elsewhere, by an absolute path."
         )
+    copy = store_repaired(stored, found.repairs, builder.store / "tasks") if found.repairs else stored
     if isinstance(baseline, Vendor):
         toolchain = f"NVRTC {builder.compilers.describe().nvrtc_version}"
         vendor = VendorTimes(
@@ -95,8 +98,8 @@ def _calibrate(builder: Builder, stored: StoredTask, values: Path) -> LockedTask
     return LockedTask(
         task_name=task.name,
         task_hash=stored.hash,
-        file_hashes=stored.files,
-        task_folder=stored.folder.relative_to(builder.store),
+        file_hashes=copy.files,
+        task_folder=copy.folder.relative_to(builder.store),
         values_folder=values.relative_to(builder.store),
         device=device,
         toolchain=toolchain,

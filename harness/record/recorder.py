@@ -15,6 +15,7 @@ import numpy as np
 from cachetools import LRUCache
 
 from harness.backends.interface import Device, Placement
+from harness.backends.sharing import DeviceArray, keeper_of
 from harness.model.artifact import Artifact
 from harness.model.bench import DATA, LOG
 from harness.model.buffers import Buffer, Scalars
@@ -56,7 +57,7 @@ class Subject:
         ]
         digest = hashlib.sha256(repr([terms, dict(self.scalars)]).encode())
         for array in self.statics.values():
-            digest.update(_bytes_of(array))
+            digest.update(array.key.encode() if isinstance(array, DeviceArray) else _bytes_of(array))
         return digest.hexdigest()
 
 
@@ -113,13 +114,17 @@ class Recorder:
                 _scene(subject, self._device.layouts(subject.buffers)["open"], _store(cell, f"{n}", sets))
                 for n, (subject, sets) in enumerate(work)
             ]
+            for number, (subject, sets) in enumerate(work):
+                cell.feed.expect(
+                    number, len(sets), [buffer for buffer in subject.buffers if buffer.is_written]
+                )
             data_bytes = sum(len(sets) * sum(b.nbytes for b in subject.buffers) for subject, sets in work)
             report = self._visit(artifact, cell, "live", scenes, 2 * data_bytes)
             for number, (subject, sets) in enumerate(work):
                 if report.failure and number >= min(report.last_scene, len(work) - 1):
                     yield _setback(report, artifact)
                     return
-                yield _outputs(cell.folder, number, len(sets), subject)
+                yield _outputs(cell, number, len(sets), subject)
 
     def _record(self, artifact: Artifact, subjects: Sequence[Subject]) -> Iterator[Recordings | Setback]:
         layouts = [self._device.layouts(subject.buffers) for subject in subjects]
@@ -200,9 +205,12 @@ def _bytes_of(array: Array) -> memoryview:
 
 
 def _store(cell: Cell, prefix: str, sets: Sequence[Values]) -> list[dict[str, str]]:
-    """Write sets of inputs into the jail's folder, and return their files' names."""
+    """Write sets of inputs into the jail's folder, or offer them through its feed, and return their names."""
     names = [{name: f"input-{prefix}-{turn}-{name}" for name in inputs} for turn, inputs in enumerate(sets)]
     for inputs, files in zip(sets, names, strict=True):
+        if keeper := keeper_of(inputs):
+            cell.feed.offer(keeper, {file: inputs[name] for name, file in files.items()})
+            continue
         for name, file in files.items():
             (cell.folder / file).write_bytes(_bytes_of(inputs[name]))
     return names
@@ -219,14 +227,14 @@ def _scene(subject: Subject, spans: Mapping[str, Span], files: list[dict[str, st
     return {"buffers": buffers, "scalars": dict(subject.scalars), "inputs": files}
 
 
-def _outputs(folder: Path, number: int, turns: int, subject: Subject) -> list[Values] | Setback:
+def _outputs(cell: Cell, number: int, turns: int, subject: Subject) -> list[Values] | Setback:
     def read(turn: int, place: int, buffer: Buffer) -> Array:
-        with (folder / f"output-{number}-{turn}-{place}").open("rb") as file:
+        with (cell.folder / f"output-{number}-{turn}-{place}").open("rb") as file:
             return np.frombuffer(file.read(buffer.nbytes), buffer.element.numpy).reshape(buffer.shape)
 
     written = list(enumerate(buffer for buffer in subject.buffers if buffer.is_written))
     try:
-        return [
+        return cell.feed.outputs(number) or [
             {buffer.name: read(turn, place, buffer) for place, buffer in written} for turn in range(turns)
         ]
     except (OSError, ValueError):

@@ -21,6 +21,7 @@ from harness.model.artifact import HostCode
 from harness.model.bench import ORDER
 from harness.model.device import arch_number
 from harness.model.failure import Failure
+from harness.record.feed import Feed
 from harness.record.inside.entry import BUILT, GO, READY, REPORT, SOURCES
 from harness.record.native import find_nvcc
 from harness.sandbox.jail import Ended, Escort, Jail, Limits
@@ -71,6 +72,7 @@ class Cell:
     files: Sequence[str]
     arch: str
     include_dirs: Sequence[Path]
+    feed: Feed
 
     @classmethod
     @contextlib.contextmanager
@@ -85,7 +87,8 @@ class Cell:
                 (folder / SOURCES / file).write_text(text, encoding="utf-8")
             for file, content in host.built.items():
                 (folder / BUILT / file).write_bytes(content)
-            yield cls(folder, host, list(files), arch, include_dirs)
+            with contextlib.ExitStack() as pipes:
+                yield cls(folder, host, list(files), arch, include_dirs, Feed(folder, pipes))
 
     def run(
         self,
@@ -137,13 +140,14 @@ class Cell:
         with contextlib.ExitStack() as borrowed:
 
             def escort(ends_within: Callable[[float], bool]) -> None:
+                self.feed.prepare()
                 deadline = time.monotonic() + _START_S
                 while not (self.folder / READY).exists():
                     if ends_within(0.005) or time.monotonic() > deadline:
                         return
                 borrowed.enter_context(borrow())
                 (self.folder / GO).touch()
-                ends_within(seconds)
+                self.feed.serve(ends_within, seconds)
 
             command = [sys.executable, "-P", "-c", _START]
             ended, failure = self.run(

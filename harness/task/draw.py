@@ -42,14 +42,21 @@ def draw_inputs(
         elif buffer.is_read and not buffer.count:
             inputs[buffer.name] = np.empty(buffer.shape, buffer.element.numpy)
         elif buffer.is_read:
-            array = _draw(task, case, buffer, rng).reshape(buffer.shape)
-            if case.values[buffer.name].shuffle:
-                # Buffers with equally many rows share one order, which keeps samples with their labels.
-                if len(array) not in row_orders:
-                    row_orders[len(array)] = rng.permutation(len(array))
-                array = array.take(row_orders[len(array)], axis=0)
-            inputs[buffer.name] = array
+            inputs[buffer.name] = draw_declared(task, case, buffer, rng, row_orders)
     return inputs
+
+
+def draw_declared(
+    task: Task, case: Case, buffer: Buffer, rng: np.random.Generator, row_orders: dict[int, Array]
+) -> Array:
+    """Draw one buffer's `values`. `row_orders` collects the shuffles of one set, by the count of rows."""
+    array = _draw(task, case, buffer, rng).reshape(buffer.shape)
+    if not case.values[buffer.name].shuffle:
+        return array
+    # Buffers with equally many rows share one order, which keeps samples with their labels.
+    if len(array) not in row_orders:
+        row_orders[len(array)] = rng.permutation(len(array))
+    return array.take(row_orders[len(array)], axis=0)
 
 
 def _draw(task: Task, case: Case, buffer: Buffer, rng: np.random.Generator) -> Array:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -108,23 +109,26 @@ class PythonReference:
             function = getattr(self._module, name)
             returned = function(*positional, **accepted_arguments(function, named))
             if name == "reference":
-                returned = _named(returned, list(allowed))
+                returned = named_outputs(returned, list(allowed))
             if isinstance(returned, Mapping):
                 returned = {key: np.asarray(from_tensor(value)) for key, value in returned.items()}
-        with located(f"{self._path}: {name}()"):
-            if not isinstance(returned, dict):
-                example = f'{{"{next(iter(allowed), "name")}": array}}'
-                raise TaskError(f"returned {type(returned).__name__}. Return a dict, as in {example}.")
-            for key in returned:
-                if key not in allowed:
-                    kind = "an input" if name == "generate" else "an output"
-                    raise TaskError(
-                        f"returned {show(key)}, which is not {kind}. {suggest(str(key), allowed)}"
-                    )
-        return returned
+        return require_named(self._path, name, returned, allowed)
 
 
-def _named(returned: object, outputs: list[str]) -> object:
+def require_named(path: Path, function: str, returned: object, allowed: Collection[str]) -> dict[str, Any]:
+    """Return what one of the file's functions returned, or raise unless that is a dict with allowed names."""
+    with located(f"{path}: {function}()"):
+        if not isinstance(returned, Mapping):
+            example = f'{{"{next(iter(allowed), "name")}": array}}'
+            raise TaskError(f"returned {type(returned).__name__}. Return a dict, as in {example}.")
+        for key in returned:
+            if key not in allowed:
+                kind = "an input" if function == "generate" else "an output"
+                raise TaskError(f"returned {show(key)}, which is not {kind}. {suggest(str(key), allowed)}")
+    return dict(returned)
+
+
+def named_outputs(returned: object, outputs: list[str]) -> object:
     """Turn a lone array, or a tuple in the signature's order, into a dict of outputs by name."""
     if len(outputs) == 1 and hasattr(returned, "shape"):
         return {outputs[0]: returned}

@@ -47,7 +47,14 @@ class Comparison(Frozen):
     absolute_tolerance: float
     relative_tolerance: float
     max_mismatches: int = 0
-    expected_file: str
+    expected_file: str | None
+
+
+class SeededCase(Frozen):
+    """A value set that is kept as its seed."""
+
+    case: Annotated[int, Field(ge=0)]
+    seed_file: str
 
 
 class ReplayRequest(Frozen):
@@ -68,14 +75,19 @@ class ReplayRequest(Frozen):
     cache: Cache = "cold"
     launch_timeout_s: float = 10.0
     task: str | None = None
-    """The locked task, named only where its headers, its types or its `canonicalize` are needed."""
+    """The locked task, named only where its headers, its types or its Python are needed."""
+    seeded: SeededCase | None = None
+    """Set where the task's reference draws and answers the values again. There are then no data files."""
 
     @classmethod
     def read(cls, file: Path) -> Self:
         """Read a request and check its data files. Raise HarnessError if it cannot be replayed."""
         try:
             request = cls.model_validate(json.loads(file.read_bytes()))
-            request.values(file.parent)
+            if request.seeded and request.task:
+                (file.parent / request.seeded.seed_file).stat()
+            else:
+                request.values(file.parent)
         except ValidationError as error:
             first = error.errors()[0]
             problem = f"{'.'.join(map(str, first['loc'])) or 'the file'}: {first['msg']}"
@@ -117,7 +129,7 @@ class ReplayRequest(Frozen):
             key=f"{folder}/{self.id}",
             inputs={b.name: map_array(folder / str(files[b.name]), b) for b in self.buffers if b.is_read},
             expected={
-                buffer.name: map_array(folder / answer.expected_file, buffer, wide=True)
+                buffer.name: map_array(folder / str(answer.expected_file), buffer, wide=True)
                 for buffer, answer in zip(outputs, answers, strict=True)
             },
         )

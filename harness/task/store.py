@@ -7,6 +7,7 @@ import hashlib
 import json
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +17,7 @@ from harness.common.file_locks import file_lock
 from harness.model.errors import MachineError, TaskError
 from harness.model.frozen import Frozen
 from harness.model.locked_task import LockedTask
+from harness.model.repairs import Repairs
 from harness.task.files import ATTEMPTS, absolute, find_inside
 from harness.task.load import TASK_FILE, load_task
 from harness.task.model import Task
@@ -60,6 +62,14 @@ def store_task(task: Task, store: Path) -> StoredTask:
         raise MachineError(
             f"Cannot copy the task into {store}: {error.strerror}. Check its permissions and free space."
         ) from error
+
+
+def store_repaired(stored: StoredTask, repairs: Repairs, store: Path) -> StoredTask:
+    """Store a task again with its repairs beside it, so that whoever loads or packs that copy has them."""
+    with tempfile.TemporaryDirectory(dir=store, prefix=".") as parent:
+        copy = shutil.copytree(stored.folder, Path(parent, stored.folder.name))
+        (copy / REPAIRS_FILE).write_text(repairs.model_dump_json(indent=2))
+        return store_task(load_task(copy), store)
 
 
 def check_stored(stored: StoredTask) -> list[str]:

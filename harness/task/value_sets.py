@@ -26,6 +26,11 @@ def expected_file(folder: Path, buffer: Buffer) -> Path:
     return folder / f"{buffer.name}.expected.bin"
 
 
+def seed_file(folder: Path) -> Path:
+    """Return the one file of a seeded task's value set."""
+    return folder / "seed.json"
+
+
 def write_set(folder: Path, buffers: Sequence[Buffer], values: ValueSet) -> None:
     folder.mkdir(parents=True)
     for buffer in buffers:
@@ -46,16 +51,24 @@ def read_set(folder: Path, buffers: Sequence[Buffer]) -> ValueSet:
             },
         )
     except (OSError, ValueError) as error:
-        raise MachineError(
-            f"The locked values in {folder} are missing or damaged. Restore the results folder from a copy."
-        ) from error
+        raise damaged_values(folder) from error
+
+
+def damaged_values(folder: Path) -> MachineError:
+    return MachineError(
+        f"The locked values in {folder} are missing or damaged. Restore the results folder from a copy."
+    )
+
+
+def set_folders(pool: Path, case: Case) -> list[Path]:
+    # An empty pool is read as if it had one set, which reports the damage.
+    count = max(1, len(list(set_folder(pool, case.index, 0).parent.glob("*"))))
+    return [set_folder(pool, case.index, number) for number in range(count)]
 
 
 def read_pool(pool: Path, case: Case) -> list[ValueSet]:
     """Return all of a case's value sets in a pool."""
-    # An empty pool is read as if it had one set, which reports the damage.
-    count = max(1, len(list(set_folder(pool, case.index, 0).parent.glob("*"))))
-    return [read_set(set_folder(pool, case.index, number), case.buffers) for number in range(count)]
+    return [read_set(folder, case.buffers) for folder in set_folders(pool, case)]
 
 
 def map_array(path: Path, buffer: Buffer, *, wide: bool = False) -> np.ndarray:

@@ -11,7 +11,7 @@ from harness.model.artifact import Artifact
 from harness.model.frozen import Frozen
 from harness.model.locked_task import Schedule
 from harness.model.outcome import Outcome
-from harness.task.value_sets import PRACTICE, read_pool
+from harness.task.value_sets import PRACTICE
 from harness.workers.context import WorkerContext
 
 
@@ -40,7 +40,9 @@ class Race:
         pool = context.values_folder / PRACTICE
         for side, artifact in sides.items():
             runner.prepare(
-                artifact, [(c, read_pool(pool, c)[0].inputs) for c in runner.task.performance_cases], side
+                artifact,
+                [(c, runner.read_pool(pool, c)[0].inputs) for c in runner.task.performance_cases],
+                side,
             )
         try:
             cases = [
@@ -48,7 +50,7 @@ class Race:
                     runner,
                     case,
                     sides,
-                    read_pool(pool, case),
+                    runner.read_pool(pool, case),
                     self.schedule or context.schedules[case.index],
                 )
                 for case in context.task.performance_cases

@@ -7,6 +7,7 @@ from harness.backends.choice import open_device
 from harness.backends.interface import Device
 from harness.common.processes import Heartbeat
 from harness.model.device import DeviceInfo
+from harness.seeded.keeper import end_job
 from harness.workers.pool import Pool
 
 
@@ -21,6 +22,10 @@ class WorkerContext:
     def lost(self) -> bool:
         """Whether the device can no longer be used, so that the worker must be replaced."""
         return self.device.lost
+
+    def end_job(self) -> None:
+        """Give back the device memory and the lock that a job with large values kept."""
+        end_job(self.device)
 
 
 def open_worker_context(choice: str, heartbeat: Heartbeat) -> WorkerContext:

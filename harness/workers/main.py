@@ -80,6 +80,7 @@ def serve(connection: Connection) -> None:
                 message = broken or {"reply": pickle.loads(request).run(resource).model_dump_json()}
         except Exception as error:
             message = _describe(error)
+        getattr(resource, "end_job", lambda: None)()
         connection.send_bytes(json.dumps({"lost": getattr(resource, "lost", False)} | message).encode())
 
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from harness.model.plan import Plan
 from harness.task import Case, Task
-from harness.task.replay_request import BufferArgument, Comparison, ReplayRequest, ScalarArgument
+from harness.task.replay_request import BufferArgument, Comparison, ReplayRequest, ScalarArgument, SeededCase
 from harness.task.signature import parse_signature
-from harness.task.value_sets import PRACTICE, expected_file, input_file, set_folder
+from harness.task.value_sets import PRACTICE, expected_file, input_file, seed_file, set_folder
 from kernel_mcp.evidence.documents import Document, launch_request, timer_fields
 from kernel_mcp.store.ranking import SessionState
 
@@ -32,7 +32,9 @@ def best_case(
     def from_run(path: Path) -> str:
         return f"../{path.relative_to(store.parent)}"
 
-    def data(file: Path) -> str:
+    def data(file: Path) -> str | None:
+        if task.is_seeded:
+            return None
         if case.nbytes > _COPIED_BYTES:
             return from_run(file)
         copies[name := f"data/case-{case.index}/{file.name}"] = file
@@ -70,8 +72,9 @@ def best_case(
         cache=task.cache,
         launch_timeout_s=task.launch_timeout_s,
         task=from_run(task.folder)
-        if task.include_dirs or task.may_canonicalize or not signature.is_plain
+        if task.include_dirs or task.may_canonicalize or task.is_seeded or not signature.is_plain
         else None,
+        seeded=SeededCase(case=case.index, seed_file=from_run(seed_file(values))) if task.is_seeded else None,
     )
     mode = "benchmark" if case.purpose == "performance" else "run"
     context = {
@@ -80,7 +83,7 @@ def best_case(
         "results_dir": ".",
         **timer_fields(lock.device),
     }
-    fields = request.model_dump(mode="json")
+    fields = request.model_dump(mode="json", exclude=None if task.is_seeded else {"seeded"})
     for argument in fields["arguments"]:
         if not argument.get("static", True):  # Left out, so that an earlier release's files stay as they are.
             del argument["static"]

@@ -22,6 +22,7 @@ from harness.backends.gpu.monitor import Monitor
 from harness.backends.gpu.printf_capture import PrintCapture
 from harness.backends.gpu.recorded_memory import AddressWindow
 from harness.backends.gpu.replayer import Replayer
+from harness.backends.gpu.shared_memory import GpuMemory
 from harness.backends.gpu.stream import LoadedArtifact, Stream, resources_of
 from harness.backends.gpu.timers import Timing, best_stopwatch
 from harness.backends.gpu.value_cache import ValueCache
@@ -37,6 +38,7 @@ from harness.backends.interface import (
     Unloadable,
     Workload,
 )
+from harness.backends.sharing import SharedMemory, keeper_of
 from harness.common.processes import Heartbeat
 from harness.model.artifact import Artifact, Kernel
 from harness.model.buffers import Buffer
@@ -77,6 +79,8 @@ class GpuDevice:
             self._stopwatch.name, self._stopwatch.tick_ns, self._monitor.driver, notes
         )
         self._value_cache = ValueCache(self._gpu, int(_VALUE_CACHE_SHARE * self.info.memory_bytes))
+        self._shared = GpuMemory(self._gpu, self.info.memory_bytes, self._vacate)
+        self.shared_memory: SharedMemory = self._shared
         self._placements: list[GuardedBuffers] = []
         self._module: LoadedArtifact | None = None
         self._replayer: Replayer | None = None
@@ -170,6 +174,9 @@ class GpuDevice:
             self._move(workload, trial.move_to or "random")
         placed, program = self._placements[-1], trial.program
         workspaces = program.plan.workspaces if isinstance(program, Program) else {}
+        if keeper := keeper_of(trial.values.inputs, trial.values.expected):
+            self._value_cache.close()
+            self._shared.clear_for_trial(keeper, workload, trial, lambda: placed.nbytes)
         try:
             slots = placed.allocate(workspaces)
             cached = self._value_cache.open(trial.values)
@@ -284,6 +291,12 @@ class GpuDevice:
         if self._module:
             self._module.unload()
             self._module = None
+
+    def _vacate(self) -> None:
+        """Free what the next trial can set up again."""
+        for placed in self._placements:
+            placed.free()
+        self._value_cache.make_room(self.info.memory_bytes)
 
     def _clear(self) -> None:
         self._unload()

@@ -20,16 +20,31 @@ class GpuLock:
     def __init__(self, uuid: str, heartbeat: Heartbeat, folder: Path = LOCK_FOLDER) -> None:
         self._path = folder / f"kernel-mcp-{uuid}.lock"
         self._heartbeat = heartbeat
+        self._descriptor, self._holders, self._is_kept = -1, 0, False
 
     @contextlib.contextmanager
     def held(self, keep: Callable[[], bool] = lambda: False) -> Iterator[None]:
-        """Hold the lock, waiting for it if need be.
+        """Hold the lock, waiting for it if need be. Blocks may overlap: it is let go when the last has ended.
 
         If `keep` is true on leaving, the lock stays until the process ends, as its kernel may still be
         running.
         """
-        descriptor = self._open(self._path)
+        if not (self._holders or self._is_kept):
+            self._descriptor = self._acquire()
+        self._holders += 1
         try:
+            self._heartbeat(60)
+            yield
+        finally:
+            self._holders -= 1
+            self._is_kept |= keep()
+            if not (self._holders or self._is_kept):
+                os.close(self._descriptor)
+
+    def _acquire(self) -> int:
+        with contextlib.ExitStack() as undo:
+            descriptor = self._open(self._path)
+            undo.callback(os.close, descriptor)
             # The next in line holds this second lock, so a holder cannot let go and jump the queue.
             turnstile = self._open(self._path.with_suffix(".next"))
             try:
@@ -37,11 +52,8 @@ class GpuLock:
                 self._take(descriptor)
             finally:
                 os.close(turnstile)
-            self._heartbeat(60)
-            yield
-        finally:
-            if not keep():
-                os.close(descriptor)
+            undo.pop_all()
+        return descriptor
 
     def _take(self, descriptor: int) -> None:
         if not take_lock(descriptor, wait=False):

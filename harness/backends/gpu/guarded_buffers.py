@@ -12,8 +12,10 @@ from harness.backends.gpu.driver import Gpu
 from harness.backends.gpu.helper_kernels import BadElements, HelperKernels, MemoryOp, Operation, format_of
 from harness.backends.gpu.layouts import fixed_sites, site_of
 from harness.backends.gpu.memory import MappedRegion, PageAccess, download, page_bytes
+from harness.backends.gpu.shared_memory import OpenValues, copied
 from harness.backends.gpu.value_cache import CachedValues
 from harness.backends.interface import Placement, Workload
+from harness.backends.sharing import Keeper, keeper_of
 from harness.model.buffers import Buffer, ValueSet
 from harness.model.errors import MachineError
 from harness.model.failure import Failure
@@ -71,6 +73,7 @@ class GuardedBuffers:
         self._gpu, self._helpers, self._workload = gpu, helpers, workload
         self.placement = placement
         self._holds: str | None = None
+        self._keeper: Keeper | None = None
         self._buffers: list[Slot] = []
         self._workspaces: dict[tuple[str, int], Slot] = {}
 
@@ -90,7 +93,7 @@ class GuardedBuffers:
             slots[name] = self._workspaces[name, nbytes]
         return slots
 
-    def lay_out(self, values: ValueSet, cached: CachedValues) -> None:
+    def lay_out(self, values: ValueSet, cached: CachedValues | OpenValues) -> None:
         """Restore the inputs and poison all else, including the workspaces of the other kernel in a pair."""
         # A read-only input that already holds these values cannot have changed.
         slots = [slot for slot in self._slots() if self._is_writable(slot) or values.key != self._holds]
@@ -105,12 +108,12 @@ class GuardedBuffers:
             else:
                 ops.append(slot.over(Operation.POISON, 0, slot.region.size))
         self._helpers.do(ops)
-        self._holds = values.key
+        self._holds, self._keeper = values.key, keeper_of(values.inputs, values.expected)
         for slot in slots:
             if not self._is_writable(slot):
                 slot.region.allow(PageAccess.READ)
 
-    def inspect(self, values: ValueSet, cached: CachedValues) -> Failure | None:
+    def inspect(self, values: ValueSet, cached: CachedValues | OpenValues) -> Failure | None:
         """Check all that a kernel could have written, and return any stray write or wrong result.
 
         Read-only memory needs no check, as the hardware guards it.
@@ -142,7 +145,7 @@ class GuardedBuffers:
         return None
 
     def outputs(self) -> dict[str, Array]:
-        return {slot.buffer.name: slot.read() for slot in self._buffers if slot.buffer.is_written}
+        return self._read([slot for slot in self._buffers if slot.buffer.is_written])
 
     def seal(self) -> None:
         """Put the earlier outputs out of reach, but keep the pages so that the next placement gets others."""
@@ -153,8 +156,16 @@ class GuardedBuffers:
                 slot.region.allow(PageAccess.NONE)
 
     def free(self) -> None:
+        """Free the memory. `allocate` may be called again."""
         for slot in self._slots():
             slot.region.free()
+        self._buffers, self._workspaces, self._holds = [], {}, None
+
+    def _read(self, slots: list[Slot]) -> dict[str, Array]:
+        """Copy these buffers to the host, or to where the answers are if those are on the device."""
+        if self._keeper:
+            return copied(self._keeper, [(slot.address, slot.buffer) for slot in slots])
+        return {slot.buffer.name: slot.read() for slot in slots}
 
     def _slots(self) -> Iterator[Slot]:
         yield from self._buffers
@@ -170,7 +181,7 @@ class GuardedBuffers:
         )
         return Slot(buffer, MappedRegion(self._gpu, site.size, address), site.offset)
 
-    def _stray_checks(self, slot: Slot, cached: CachedValues) -> list[MemoryOp]:
+    def _stray_checks(self, slot: Slot, cached: CachedValues | OpenValues) -> list[MemoryOp]:
         ops = slot.slack(Operation.CHECK_POISON)
         if not slot.buffer.is_written:
             source = cached.inputs[slot.buffer.name]
@@ -185,11 +196,11 @@ class GuardedBuffers:
         outputs = self.outputs()
         poisoned = [slot for slot in self._buffers if not slot.buffer.is_read]
         self._helpers.do([slot.body(Operation.POISON) for slot in poisoned])
-        poison = {slot.buffer.name: slot.read() for slot in poisoned}
+        poison = self._read(poisoned)
         return check_outputs(self._workload, values, outputs, poison)
 
 
-def _comparison(slot: Slot, values: ValueSet, cached: CachedValues) -> MemoryOp:
+def _comparison(slot: Slot, values: ValueSet, cached: CachedValues | OpenValues) -> MemoryOp:
     buffer, want = slot.buffer, values.expected[slot.buffer.name]
     return MemoryOp(
         slot.address,
@@ -199,7 +210,7 @@ def _comparison(slot: Slot, values: ValueSet, cached: CachedValues) -> MemoryOp:
         rtol=buffer.rtol,
         operation=Operation.CHECK_CLOSE,
         target_format=format_of(buffer.dtype, buffer.element.size),
-        source_format=format_of("float64" if want.dtype == "float64" else buffer.dtype, want.itemsize),
+        source_format=format_of(want.dtype.name, want.itemsize),
     )
 
 

@@ -27,21 +27,22 @@ class PageAccess(Enum):
 class MappedRegion:
     """A physical allocation, mapped between two unmapped guards. It starts out writable.
 
-    With an `address`, the caller has reserved that range and sees to the guards.
+    With an `address`, the caller has reserved that range and sees to the guards. With a `handle_type`, its
+    `handle` can be exported in that form.
     """
 
-    def __init__(self, gpu: Gpu, nbytes: int, address: int | None = None) -> None:
+    def __init__(self, gpu: Gpu, nbytes: int, address: int | None = None, handle_type: Any = None) -> None:
         self._ordinal = gpu.ordinal
-        properties, page = _allocation_rules(gpu.ordinal)
+        properties, page = _allocation_rules(gpu.ordinal, handle_type)
         self.size = round_up(max(nbytes, 1), page)
-        self._access = PageAccess.NONE
+        self.access = PageAccess.NONE
         with contextlib.ExitStack() as undo:
             if address is None:
                 reserved = int(call(cu.cuMemAddressReserve(self.size + 2 * page, 0, 0, 0)))
                 undo.callback(cu.cuMemAddressFree, reserved, self.size + 2 * page)
                 address = reserved + page
             self.address = address
-            handle = call(cu.cuMemCreate(self.size, properties, 0))
+            self.handle = handle = call(cu.cuMemCreate(self.size, properties, 0))
             undo.callback(cu.cuMemRelease, handle)
             call(cu.cuMemMap(self.address, self.size, 0, handle, 0))
             mapping = undo.enter_context(contextlib.ExitStack())
@@ -53,9 +54,9 @@ class MappedRegion:
 
     def allow(self, access: PageAccess) -> None:
         """Set the GPU's access to the region. The stream must be idle."""
-        if access is not self._access:
+        if access is not self.access:
             call(cu.cuMemSetAccess(self.address, self.size, _descriptor(self._ordinal, access), 1))
-            self._access = access
+            self.access = access
 
 
 def page_bytes(gpu: Gpu) -> int:
@@ -83,11 +84,13 @@ def download(address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Arra
 
 
 @functools.cache
-def _allocation_rules(ordinal: int) -> tuple[Any, int]:
+def _allocation_rules(ordinal: int, handle_type: Any = None) -> tuple[Any, int]:
     properties = cu.CUmemAllocationProp()
     properties.type = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
     properties.location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
     properties.location.id = ordinal
+    if handle_type is not None:
+        properties.requestedHandleTypes = handle_type
     minimum = cu.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_MINIMUM
     return properties, int(call(cu.cuMemGetAllocationGranularity(properties, minimum)))
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from harness.backends.gpu.driver import Gpu, call, cu
 from harness.backends.gpu.memory import MappedRegion, PageAccess, round_up, upload
+from harness.backends.gpu.shared_memory import OpenValues
+from harness.backends.sharing import keeper_of
 from harness.model.buffers import ValueSet
 
 
@@ -24,12 +26,16 @@ class ValueCache:
         self._gpu = gpu
         self._capacity = capacity_bytes
         self._sets: OrderedDict[str, CachedValues] = OrderedDict()
-        self._open: CachedValues | None = None
+        self._open: CachedValues | OpenValues | None = None
 
-    def open(self, values: ValueSet) -> CachedValues:
+    def open(self, values: ValueSet) -> CachedValues | OpenValues:
         """Make this set, and only this set, readable until `close`. Upload it first if needed."""
-        cached = self._sets.get(values.key) or self._store(values)
-        self._sets.move_to_end(values.key)
+        cached: CachedValues | OpenValues
+        if keeper := keeper_of(values.inputs, values.expected):
+            cached = OpenValues(keeper, values)
+        else:
+            cached = self._sets.get(values.key) or self._store(values)
+            self._sets.move_to_end(values.key)
         if cached is not self._open:
             self.close()
             cached.region.allow(PageAccess.READ)

@@ -14,6 +14,7 @@ import numpy as np
 
 from harness.backends.compare import check_outputs
 from harness.backends.interface import Loan, Placement, Program, Run, Trial, Workload
+from harness.backends.sharing import SharedMemory
 from harness.backends.sim import chip, model
 from harness.backends.sim.decode import DecodedModule
 from harness.backends.sim.faults import Stop, Unsupported, stopping_on_gaps
@@ -21,6 +22,7 @@ from harness.backends.sim.launch import Execution
 from harness.backends.sim.memory import MEMORY_BYTES, GlobalMemory, buffer_address, elements_of
 from harness.backends.sim.replay import RecordedCall, kernels_by_symbol
 from harness.backends.sim.runtime import PRINTED_BYTES
+from harness.backends.sim.shared_memory import HostMemory
 from harness.backends.sim.steps import shape_of, unknown_kernel
 from harness.common.processes import Heartbeat
 from harness.model.artifact import Artifact, Kernel
@@ -50,6 +52,7 @@ class SimDevice:
         self.info = chip.INFO
         self.lost = False
         self.heartbeat = heartbeat
+        self.shared_memory: SharedMemory = HostMemory()
         self._code = lru_cache(maxsize=8)(DecodedModule)
         self._timed_runs: dict[Hashable, Run] = {}
         self._memory, self._memory_of = GlobalMemory(), ""
@@ -165,7 +168,9 @@ def _fill(execution: Execution, workload: Workload, trial: Trial) -> dict[str, A
     for buffer in workload.buffers:
         region = execution.named[buffer.name] = memory.add_buffer(buffer)
         if buffer.is_read:
-            region.data[: buffer.nbytes] = trial.values.inputs[buffer.name].reshape(-1).view(np.uint8)
+            region.data[: buffer.nbytes] = (
+                np.asarray(trial.values.inputs[buffer.name]).reshape(-1).view(np.uint8)
+            )
             if workload.cache == "warm":
                 region.cached = np.ones(region.data.size // 32 + 1, bool)
     for name, size in workspaces.items():

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from harness.model.bench import ORDER, Bench, DeviceFault
+from harness.record.inside import feed
 from harness.record.inside.cuda_entry import CudaEntry
 from harness.record.inside.entry import GO, READY, REPORT, Entry, Rejected, Scene
 from harness.record.inside.python_entry import PythonEntry, build_extensions, import_libraries
@@ -113,15 +114,22 @@ class _Visit:
             returned, _ = self._call(entry)
             for place, buffer in enumerate(outputs):
                 address = returned.get(buffer["name"], buffer["address"])
-                Path(f"output-{number}-{turn}-{place}").write_bytes(bench.read(address, buffer["nbytes"]))
+                name = f"output-{number}-{turn}-{place}"
+                if feed.is_open():
+                    feed.hand_over(bench, address, buffer["nbytes"], name)
+                else:
+                    Path(name).write_bytes(bench.read(address, buffer["nbytes"]))
             self._wait(bench)
 
 
 def _fill(bench: Bench, scene: Scene, files: dict[str, str], directions: tuple[str, ...]) -> None:
     for buffer in scene.buffers:
         if buffer["direction"] in directions and buffer["nbytes"]:
-            file = files.get(buffer["name"])
-            bench.write(buffer["address"], Path(file).read_bytes() if file else b"\xff" * buffer["nbytes"])
+            address, nbytes, file = buffer["address"], buffer["nbytes"], files.get(buffer["name"])
+            if feed.is_open():
+                feed.fill(bench, address, nbytes, file)
+            else:
+                bench.write(address, Path(file).read_bytes() if file else b"\xff" * nbytes)
 
 
 def main() -> None:

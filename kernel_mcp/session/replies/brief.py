@@ -60,6 +60,7 @@ def brief(
             for buffer in first.buffers
         },
         "cases": cases,
+        **({"repairs": list(task.repairs.notes)} if task.repairs else {}),
         **({"vendor": vendor_fields(lock.vendor)} if lock.vendor else {}),
         **({} if task.domain is None else {"domain": _for_json(task.domain_fields)}),
         "assume": list(task.assume),

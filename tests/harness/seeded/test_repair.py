@@ -1,0 +1,105 @@
+import pytest
+
+from harness.jobs.evaluate import Evaluate
+from harness.model.errors import TaskError
+from tests.harness.seeded.support import calibrate, kernel, write_task
+
+SUM = "double s = 0; for (int j = 0; j < n; ++j) s += x[j];"
+
+
+@pytest.fixture
+def lock(referee, worker, tmp_path):
+    def locked(*arguments, **options):
+        found, context = calibrate(referee, worker, write_task(tmp_path / "task", *arguments, **options))
+
+        def status(body):
+            artifact = referee.compile(context.task, kernel(body)).artifact
+            return Evaluate(context, artifact, "validate", None, 1e9).run(worker).status
+
+        return found, context.task, status
+
+    return locked
+
+
+def test_a_fair_task_is_left_as_it_is(lock):
+    found, task, status = lock()
+    assert (found.repairs, task.repairs) == (None, None)
+    assert (status("y[i] = w[1] + x[i] * w[0];"), status("y[i] = w[1];")) == ("ok", "wrong_result")
+
+
+def test_tiny_answers_get_a_tolerance_of_their_own_size(lock):
+    found, task, status = lock("x * 1e-6", "y[i] = x[i] * 1e-6f;")
+    (case,), (note,) = task.cases, task.repairs.notes
+    assert (4e-11 <= case.buffers[2].atol <= 7e-11, case.buffers[2].rtol) == (True, 1e-4)
+    assert case.values["x"].rescale is None
+    assert note.startswith("Case 0 was repaired, because an all-zero output would pass for y. Now y has atol")
+    assert note in found.warnings
+    assert (status("y[i] = x[i] / 1e6f;"), status("y[i] = 0;")) == ("ok", "wrong_result")
+
+
+def test_a_relu_of_positive_values_gets_signed_ones(lock):
+    _, task, status = lock("x.relu_()", "y[i] = fmaxf(x[i], 0);")
+    assert str(task.cases[0].values["x"]) == "uniform(0, 1), centred on 0 and multiplied by 8"
+    assert task.cases[0].values["w"].rescale is None
+    assert "a copy of x would pass for y" in task.repairs.notes[0]
+    assert (status("y[i] = x[i] > 0 ? x[i] : 0;"), status("y[i] = x[i];")) == ("ok", "wrong_result")
+
+
+def test_a_mean_that_hardly_moves_gets_values_that_half_the_input_cannot_stand_for(lock):
+    squares = "float s = 0; for (int j = 0; j < n; j += {0}) s += {0} * x[j] * x[j]; y[i] = logf(s) + 50;"
+    options = {"n": 256, "m": 1, "tolerance": "atol = 1e-4, rtol = 3e-3", "threads": 1}
+    _, task, status = lock("(x * x).sum().log() + 50", squares.format(1), **options)
+    assert task.cases[0].values["x"].rescale.spread > 0
+    assert status(squares.format(1)) == "ok"
+
+
+def test_a_baseline_whose_rounding_passes_the_tolerance_gets_room(lock):
+    body = "volatile float large = x[i] + 8192; y[i] = large - 8192;"
+    _, task, status = lock("x + 0 * w[0] + 0.25", body.replace("- 8192", "- 8191.75f"))
+    assert 1e-3 <= task.cases[0].buffers[2].atol <= 2e-3
+    assert "the baseline's own error in y is" in task.repairs.notes[0]
+    assert status("y[i] = x[i] + 0.26f;") == "wrong_result"
+
+
+def test_a_wrong_baseline_gets_no_room(lock):
+    with pytest.raises(TaskError, match=r"initial\.cu is outside the tolerance of y in 64 of 64"):
+        lock(body="y[i] = 1.2f * (w[0] * x[i] + w[1]);")
+
+
+@pytest.mark.parametrize(
+    ("answer", "body", "cause"),
+    [
+        ("x - x", "y[i] = 0;", "y is 0 whatever the inputs"),
+        ("x + 0", "y[i] = x[i];", "y hardly differs from that input"),
+        ("w[0] + x.sin() * 1e-9", "y[i] = w[0];", r"y reaches [\d.]+ and moves by"),
+    ],
+)
+def test_a_task_that_no_scale_repairs_is_refused_with_the_cause(lock, answer, body, cause):
+    with pytest.raises(TaskError, match=f"win by doing nothing. Neither rescaled inputs .* that: {cause}"):
+        lock(answer, body)
+
+
+def test_without_the_key_an_unfair_task_is_refused(lock):
+    with pytest.raises(TaskError, match=r"a copy of x would pass for y.*Tighten atol"):
+        lock("x.relu()", "y[i] = fmaxf(x[i], 0);", repair="false")
+
+
+def test_a_reference_that_fails_in_float64_runs_in_its_own_types(lock):
+    _, task, status = lock("torch.eye(64, device=x.device) @ x * w[0] + w[1]", repair="false")
+    assert task.cases[0].in_own_types
+    assert task.repairs.notes == (
+        "In case 0 the reference runs in the buffers' own types, as it fails in float64.",
+    )
+    assert status("y[i] = w[1] + x[i] * w[0];") == "ok"
+
+
+def test_a_holdouts_tolerance_follows_its_answers_and_no_note_gives_it_away(lock):
+    _, task, _ = lock(holdout="uniform(7000, 7001)")
+    assert task.holdout_cases[0].buffers[2].atol >= 0.7
+    assert [note for note in task.repairs.notes if "hidden cases' tolerances" not in note] == []
+
+
+def test_a_holdout_that_the_baseline_fails_is_left_out(lock):
+    found, task, _ = lock(body="y[i] = w[0] * fabsf(x[i]) + w[1];", holdout="normal(0, 1)")
+    assert task.holdout_cases == ()
+    assert any("Holdout case 1 is left out" in warning for warning in found.warnings)
