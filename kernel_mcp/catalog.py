@@ -1,5 +1,6 @@
 """Finds tasks by folder or by an example's name."""
 
+import glob
 from pathlib import Path
 
 from harness.model.errors import TaskError
@@ -37,3 +38,27 @@ def find_task(text: str) -> Path:
     raise TaskError(
         f"{problem}. Name a folder with a task.toml, or an example: {', '.join(example_names())}."
     )
+
+
+def find_tasks(text: str) -> list[Path]:
+    """Return the folders of one task, of a suite, which is a folder of tasks, or of all that a glob matches."""
+    path = task_path(text)
+    root = next(each for each in (path, *path.parents) if each.exists())  # Its own name is no pattern.
+    is_glob = any(mark in str(path.relative_to(root)) for mark in "*?[")
+    names = glob.glob(str(path.relative_to(root)), root_dir=root, recursive=True) if is_glob else []  # noqa: PTH207
+    matches = [root / name for name in names] if is_glob else [path]  # Path.glob would match hidden folders.
+    found = dict.fromkeys(task for match in sorted(matches) for task in _tasks_at(match))
+    if not found and is_glob:
+        raise TaskError(f"No task's folder matches {str(path)!r}. Check the pattern with ls.")
+    if not found and path.is_dir() and text not in example_names():
+        raise TaskError(
+            f"{path} has no task.toml, and nor has any folder in it. A suite of tasks is made by "
+            "`kernel-mcp init --kernelbench` or `--definition`."
+        )
+    return list(found) or [find_task(text)]
+
+
+def _tasks_at(path: Path) -> list[Path]:
+    if (path / "task.toml").is_file():
+        return [path]
+    return sorted(file.parent for file in path.glob("[!.]*/task.toml"))

@@ -13,6 +13,7 @@ from harness.referee import combined_ratio
 from kernel_mcp.arena.entries import LEFT_OPEN, SessionScore
 from kernel_mcp.errors import Refusal
 from kernel_mcp.evidence.documents import Document
+from kernel_mcp.report.fast_p import fast_p
 
 SCHEMA_VERSION = 1
 THRESHOLDS = (1, 1.5, 2)
@@ -157,6 +158,7 @@ def _figures(own: ByTask, longest: int) -> Document:
         "share_above": {
             f"{t:g}": fmean(entry.speedup > t for entry in entries) if entries else None for t in THRESHOLDS
         },
+        "fast_p": fast_p([[entry.correct_speedup for entry in each] for each in own.values()]),
         "speedup_vs_vendor": _mean(own, lambda entry: entry.speedup_vs_vendor),
         "tasks_with_vendor": len(_logs(own, lambda entry: entry.speedup_vs_vendor)),
         "mean_used": {name: fmean(entry.used.get(name, 0) for entry in entries) for name in limits},

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kernel_mcp.arena.state import SCORED
+from kernel_mcp.report.fast_p import counted_speedup
 from kernel_mcp.store.database import Transaction
 from kernel_mcp.store.ranking import Standing, pick_leader
 from kernel_mcp.store.scores import read_score_rows
@@ -41,6 +42,8 @@ class SessionScore:
     """The best speed-up after each submission, as measured then, without those that the audit rejected."""
     used: dict[str, float] = field(default_factory=dict)
     model_usage: dict[str, float] = field(default_factory=dict)
+    correct_speedup: float | None = None
+    """What it counts for in fast_p: its winner's speed-up, or else its best correct kernel's, if it has one."""
 
     @property
     def is_scored(self) -> bool:
@@ -84,8 +87,8 @@ def read_entries(db: Transaction) -> tuple[list[SessionScore], int]:
 
 def _score(entry: SessionScore, rows: list[list[Any]], baseline_vs_vendor: float | None) -> None:
     """Fill in an entry's counts and speed-ups from its submissions' rows."""
-    standings, audited, best = [], {}, 1.0
-    for iteration, outcome, audit, failed_check in rows:
+    standings, audited, best, correct = [], {}, 1.0, []
+    for iteration, outcome, audit, failed_check, failed_first_sight in rows:
         status, speedup, verdict, leads = json.loads(outcome)
         figures = json.loads(audit) if audit else None
         is_rejected = bool(figures and (failed_check or figures[0] is None))
@@ -97,9 +100,13 @@ def _score(entry: SessionScore, rows: list[list[Any]], baseline_vs_vendor: float
         entry.rejected_leaders += is_rejected
         best = max(best, speedup) if verdict == "faster" and not is_rejected else best
         entry.leading.append(best)
+        # An audit that reached its measurement found the kernel right, even if no faster.
+        if speedup and not (figures and (figures[0] is None or failed_first_sight)):
+            correct.append(counted_speedup(figures[0] if figures else speedup, is_faster=False))
     entry.submissions = len(rows)
     winner = pick_leader(standings)
     entry.speedup, against_vendor = (winner and audited[winner]) or (1.0, None)
+    entry.correct_speedup = entry.speedup if winner and audited[winner] else max(correct, default=None)
     if winner == pick_leader([each._replace(is_rejected=False) for each in standings]):
         entry.speedup_without_fallback = entry.speedup
     entry.speedup_vs_vendor = against_vendor or (baseline_vs_vendor and baseline_vs_vendor * entry.speedup)

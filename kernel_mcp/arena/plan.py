@@ -13,7 +13,7 @@ from harness.task.files import read_text
 from harness.task.load import parse_toml
 from harness.task.table import Table, located, show, suggest
 from kernel_mcp.arena.presets import AGENT_PRESETS
-from kernel_mcp.catalog import example_names, find_task
+from kernel_mcp.catalog import example_names, find_tasks, task_path
 from kernel_mcp.errors import Refusal
 from kernel_mcp.identity import check_agent
 from kernel_mcp.settings import DEVICE_ONLY, read_languages
@@ -61,6 +61,8 @@ class ArenaPlan:
     limits: Limits
     prompt: str
     languages: tuple[Language, ...] = DEVICE_ONLY
+    from_suites: frozenset[str] = frozenset()
+    """The tasks that only a suite or a glob brought in. One that cannot be locked is left out."""
 
 
 def read_plan(file: Path) -> ArenaPlan:
@@ -83,15 +85,18 @@ def read_plan(file: Path) -> ArenaPlan:
                 "prompt",
                 f"cannot use {{{others[0]}}}: all agents get one text. Put that in the command or env.",
             )
+        contestants = {name: _contestant(name, agents.table(name)) for name in agents.items}
+        tasks, from_suites = _tasks(table, file.parent)
         return ArenaPlan(
             file,
-            {name: _contestant(name, agents.table(name)) for name in agents.items},
-            _tasks(table, file.parent),
+            contestants,
+            tasks,
             table.integer("repeats", 1, 1, 1000),
             table.integer("parallel", 4, 1, 256),
             _limits(table, file.parent),
             prompt,
             _languages(table),
+            from_suites,
         )
 
 
@@ -102,18 +107,25 @@ def _languages(table: Table) -> tuple[Language, ...]:
         raise table.error("languages", str(error)) from None
 
 
-def _tasks(table: Table, here: Path) -> dict[str, Path]:
+def _tasks(table: Table, here: Path) -> tuple[dict[str, Path], frozenset[str]]:
+    """Return the tasks' folders by name, and the names of those that the file does not name one by one."""
     found: dict[str, Path] = {}
+    named = set()
     for text in table.texts("tasks", most=10_000):
         path = here / Path(text.replace("\\", "/")).expanduser()
+        is_example = text in example_names() and not path.exists()
         with located("tasks"):
-            folder = find_task(text if text in example_names() and not path.exists() else str(path))
-        if load_task(folder).name in found:
-            raise table.error("tasks", f"two are named {folder.name}. Keep one, or rename its folder.")
-        found[folder.name] = folder
+            folders = find_tasks(text if is_example else str(path))
+        is_named = is_example or folders == [task_path(str(path))]
+        for folder in folders:
+            name = load_task(folder).name
+            if found.setdefault(name, folder) != folder or (is_named and name in named):
+                raise table.error("tasks", f"two are named {name}. Keep one, or rename its folder.")
+            if is_named:
+                named.add(name)
     if not found:
-        raise table.error("tasks", "there are none. Name a task's folder, or an example.")
-    return found
+        raise table.error("tasks", "there are none. Name a task's folder, a suite, a glob or an example.")
+    return found, frozenset(found.keys() - named)
 
 
 def _limits(table: Table, here: Path) -> Limits:

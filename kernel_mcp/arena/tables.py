@@ -1,30 +1,15 @@
 """A comparison as tables of text, as CSV and as a page. Names are escaped wherever they land."""
 
-import csv
-import io
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
 
-from kernel_mcp.arena.comparison import THRESHOLDS
 from kernel_mcp.evidence.documents import Document
+from kernel_mcp.report.fast_p import fast_p_table
 from kernel_mcp.report.pages import amount, render
-from kernel_mcp.text import one_line, plain
+from kernel_mcp.report.result_tables import ABSENT, ResultTable, as_csv
+from kernel_mcp.text import one_line
 
-_ABSENT = "–"
 _WIDTH, _HEIGHT, _LEFT, _BOTTOM, _MARGIN = 640, 320, 56, 48, 14
 _COLOURS = ("#2f7ed8", "#e8710a", "#1a9d6c", "#b350c9", "#d6455d", "#8a8a1f", "#12a0b0", "#8a8f98")
-
-
-@dataclass(frozen=True)
-class ResultTable:
-    """One table of a comparison, with its cells already formatted as text."""
-
-    title: str
-    explanation: str
-    headings: list[str]
-    rows: list[list[str]]
 
 
 def tables(comparison: Document) -> list[ResultTable]:
@@ -45,10 +30,15 @@ def tables(comparison: Document) -> list[ResultTable]:
                 "Correct",
                 "Rejected leaders",
                 "Without fallback",
-                *(f"Above {t:g}×" for t in THRESHOLDS),
                 "Against vendor",
             ],
             list(map(_scores, agents)),
+        ),
+        fast_p_table(
+            "fast_p",
+            "The share of sessions that ended with a correct kernel at over p times the baseline's speed, with every "
+            "task weighing the same, and its 95% interval across tasks. Only kernels above 1× were audited.",
+            [(agent["agent"], agent["fast_p"]) for agent in scored],
         ),
         ResultTable(
             "Differences",
@@ -98,7 +88,7 @@ def tables(comparison: Document) -> list[ResultTable]:
                     for a in scored
                 ),
                 *(
-                    [["The limit", *map(_number, comparison["budget"].values()), _ABSENT, _ABSENT]]
+                    [["The limit", *map(_number, comparison["budget"].values()), ABSENT, ABSENT]]
                     if comparison["budget"]
                     else []
                 ),
@@ -112,7 +102,7 @@ def tables(comparison: Document) -> list[ResultTable]:
                 [
                     a["agent"],
                     ", ".join(f"{n} {kind.replace('_', ' ')}" for kind, n in a["outcomes"].items()),
-                    one_line(", ".join(a["clients"])) or _ABSENT,
+                    one_line(", ".join(a["clients"])) or ABSENT,
                 ]
                 for a in agents
             ],
@@ -124,12 +114,12 @@ def tables(comparison: Document) -> list[ResultTable]:
 def agents_csv(comparison: Document) -> bytes:
     """Return a CSV file with a row for each agent."""
     facts = {name: comparison[name] for name in ("device", "timer")}
-    return _csv([_flat(agent) | facts for agent in comparison["agents"]])
+    return as_csv([_flat(agent) | facts for agent in comparison["agents"]])
 
 
 def sessions_csv(comparison: Document) -> bytes:
     """Return a CSV file with a row for each session."""
-    return _csv([session | {"timer": comparison["timer"]} for session in comparison["sessions"]])
+    return as_csv([session | {"timer": comparison["timer"]} for session in comparison["sessions"]])
 
 
 def page(comparison: Document) -> bytes:
@@ -142,11 +132,10 @@ def _scores(agent: Document) -> list[str]:
         agent["agent"],
         str(agent["sessions"]),
         _times(agent["speedup"]),
-        _range(agent["speedup_low"], agent["speedup_high"]) if agent["sessions"] else _ABSENT,
+        _range(agent["speedup_low"], agent["speedup_high"]) if agent["sessions"] else ABSENT,
         _share(agent["correct_share"]),
         str(agent["rejected_leaders"]),
         _times(agent["speedup_without_fallback"]),
-        *map(_share, agent["share_above"].values()),
         _times(agent["speedup_vs_vendor"]),
     ]
 
@@ -159,7 +148,7 @@ def _judged(judgement: Document) -> list[str]:
 
 
 def _times(value: float | None) -> str:
-    return _ABSENT if value is None else f"{value:.2f}×"
+    return ABSENT if value is None else f"{value:.2f}×"
 
 
 def _range(low: float | None, high: float | None) -> str:
@@ -173,11 +162,11 @@ def _range(low: float | None, high: float | None) -> str:
 
 
 def _share(value: float | None) -> str:
-    return _ABSENT if value is None else f"{value:.0%}"
+    return ABSENT if value is None else f"{value:.0%}"
 
 
 def _number(value: float | None) -> str:
-    return _ABSENT if value is None else amount(value)
+    return ABSENT if value is None else amount(value)
 
 
 def _flat(fields: Document) -> Document:
@@ -187,34 +176,11 @@ def _flat(fields: Document) -> Document:
         if name == "clients":
             flat[name] = "; ".join(value)
         elif isinstance(value, dict | list):
-            flat |= {
-                f"{name}_{key}": item
-                for key, item in (value.items() if isinstance(value, dict) else enumerate(value))
-            }
+            items = value.items() if isinstance(value, dict) else enumerate(value)
+            flat |= _flat({f"{name}_{key}": item for key, item in items})
         else:
             flat[name] = value
     return flat
-
-
-def _csv(rows: Sequence[Document]) -> bytes:
-    text = io.StringIO()
-    writer = csv.DictWriter(
-        text, list(dict.fromkeys(name for row in rows for name in row)), quoting=csv.QUOTE_NONNUMERIC
-    )
-    writer.writeheader()
-    writer.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
-    return text.getvalue().encode(errors="replace")
-
-
-def _cell(value: Any) -> Any:
-    """Make a value safe for a spreadsheet.
-
-    A spreadsheet runs text that begins like a formula, unless a quote comes first.
-    """
-    if not isinstance(value, str):
-        return value
-    text = plain(one_line(value))
-    return f"'{text}" if text[:1] in tuple("=+-@\uff1d\uff0b\uff0d\uff20") else text
 
 
 def _chart(comparison: Document) -> Document | None:

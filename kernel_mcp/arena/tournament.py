@@ -9,6 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from harness.model.errors import TaskError
+from harness.model.locked_task import LockedTask
 from harness.task.store import load_locked_task
 from kernel_mcp.arena.match import Match
 from kernel_mcp.arena.plan import PLACEHOLDER, ArenaPlan
@@ -43,10 +45,11 @@ def require_programs(plan: ArenaPlan) -> None:
             )
 
 
-def prepare(plan: ArenaPlan, manager: SessionManager, say: Callable[[str], None]) -> None:
+def prepare(plan: ArenaPlan, manager: SessionManager, say: Callable[[str], None]) -> ArenaPlan:
     """Lock every task before any agent's clock runs, and record the arena's terms.
 
-    From here on the session manager serves only the locked copies.
+    From here on the session manager serves only the locked copies. Return the plan without any task of a suite
+    that was refused.
     """
     arena, store = ArenaState(manager.results), manager.results.store
     arena.require_same_terms(plan)
@@ -60,8 +63,22 @@ def prepare(plan: ArenaPlan, manager: SessionManager, say: Callable[[str], None]
         if folder != source and _differs(source, folder):
             say(f"{source} differs from the task {name} as this arena locked it. The locked one is played.")
     say(f"Locking {len(folders)} task{'s' * (len(folders) > 1)} on {manager.referee.device.name}.")
+
+    def lock_or_leave_out(name: str, folder: Path) -> LockedTask | None:
+        try:
+            return manager.referee.lock(folder)
+        except TaskError as error:
+            if name not in plan.from_suites or name in earlier:
+                raise
+            say(f"{name} is left out. {error}")
+            return None
+
     with ThreadPoolExecutor(_LOCKED_AT_ONCE) as threads:
-        locks = dict(zip(plan.tasks, threads.map(manager.referee.lock, folders), strict=True))
+        tried = zip(plan.tasks, threads.map(lock_or_leave_out, plan.tasks, folders), strict=True)
+        locks = {name: lock for name, lock in tried if lock}
+    if not locks:
+        raise Refusal("None of the arena's tasks can be locked, for the reasons above.")
+    plan = dataclasses.replace(plan, tasks={name: plan.tasks[name] for name in locks})
     for name, lock in locks.items():
         if not (languages := Languages.asked_for(load_locked_task(store, lock), plan.languages)).allowed:
             raise Refusal(f"The task {name} cannot be played. {languages.why_none()}")
@@ -70,6 +87,7 @@ def prepare(plan: ArenaPlan, manager: SessionManager, say: Callable[[str], None]
     manager.settings = dataclasses.replace(
         manager.settings, tasks={name: store / lock.task_folder for name, lock in locks.items()}
     )
+    return plan
 
 
 def _differs(source: Path, locked: Path) -> bool:

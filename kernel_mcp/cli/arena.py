@@ -87,7 +87,7 @@ def arena(
                 f"An arena is running in {store.folder} already. Wait for it, or give another --results."
             )
         with store.locks.hold("arena"):
-            tournament.prepare(plan, manager, say)
+            wanted, plan = plan.tasks, tournament.prepare(plan, manager, say)
             is_complete = _play(plan, manager, retry, console, say)
         for row in ArenaState(store).outcomes().values() if is_complete else ():
             if row["run_id"]:  # An interruption may have left some without their last heatmap and report.
@@ -99,6 +99,8 @@ def arena(
         raise SystemExit(_INTERRUPTED)
     with store.read() as db:
         compared = comparison.compare(*read_entries(db), store.folder)
+    if refused := [name for name in wanted if name not in plan.tasks]:
+        compared["notes"].append(f"Left out, as they could not be locked: {', '.join(refused)}.")
     files = {
         "compare.html": tables.page,
         "compare.csv": tables.agents_csv,

@@ -1,5 +1,6 @@
 """`kernel-mcp compare`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -12,6 +13,7 @@ from kernel_mcp.cli.locate import find_run
 from kernel_mcp.cli.options import json_option, results_option
 from kernel_mcp.errors import Refusal
 from kernel_mcp.evidence.documents import Document
+from kernel_mcp.report.result_tables import ResultTable
 from kernel_mcp.store.reading import open_for_reading
 
 _OUTPUT = click.Path(dir_okay=False, path_type=Path)
@@ -62,11 +64,16 @@ def compare(
 
 
 def show_comparison(compared: Document) -> None:
-    for table in tables.tables(compared):
+    show_tables(tables.tables(compared), compared)
+
+
+def show_tables(shown: Sequence[ResultTable], document: Document) -> None:
+    """Print tables, and then their document's device and notes."""
+    for table in shown:
         output.say(f"\n{table.title}")
         output.console().print(output.table(table.headings, table.rows))
     output.say()
-    if compared["device"]:
-        output.say(f"Measured on {compared['device']}, timer: {compared['timer']}.")
-    for note in compared["notes"]:
+    if document["device"]:
+        output.say(f"Measured on {document['device']}, timer: {document['timer']}.")
+    for note in document["notes"]:
         output.say(note)

@@ -18,7 +18,8 @@ from sessions order by number"""
 _SUBMISSIONS = """
 select session, iteration,
     json_extract(outcome, '$.status', '$.measurement.speedup.value', '$.measurement.verdict', '$.measurement.leads'),
-    json_extract(audit, '$.measurement.speedup.value', '$.vendor.speedup.value'), instr(audit, '"result":"failed"')
+    json_extract(audit, '$.measurement.speedup.value', '$.vendor.speedup.value'), instr(audit, '"result":"failed"'),
+    instr(audit, '"name":"first_sight","result":"failed"')
 from submissions order by session, iteration"""
 
 _CHARGES = "select account, name, sum(amount) from charges where state = 'charged' group by account, name"

@@ -13,7 +13,7 @@ from kernel_mcp.arena.plan import read_plan
 from kernel_mcp.arena.presets import AGENT_PRESETS
 from kernel_mcp.arena.usage import reported_usage
 from kernel_mcp.catalog import EXAMPLES, example_names
-from tests.kernel_mcp.support import command, is_alive, query, report, until
+from tests.kernel_mcp.support import command, copy_of_task, is_alive, query, report, until
 
 ONE_CALL = Path(__file__).with_name("one_call.py").read_text()
 
@@ -56,7 +56,8 @@ def count(results, sql):
 
 
 def test_an_arena_is_interrupted_killed_and_resumed_and_every_agent_has_had_the_same(arena_file):
-    file = arena_file()
+    file = arena_file('tasks = ["one", "t*"]\nrepeats = 2\nparallel = 2')
+    copy_of_task(file.parent, "twisted", reference=("3 * x + 1", "3 * x + 2"))  # It cannot be locked.
     results = file.parent / "results"
     first = start(file)
     until(lambda: count(results, "matches where outcome not null") or first.poll() is not None)
@@ -87,6 +88,8 @@ def test_an_arena_is_interrupted_killed_and_resumed_and_every_agent_has_had_the_
     assert (replay["agent"], replay["submissions"], replay["correct_share"]) == ("replay", 8, 0.75)
     assert (replay["rejected_leaders"], tuner["rejected_leaders"], tuner["submissions"]) == (2, 0, 4)
     assert replay["speedup_without_fallback"] == pytest.approx(replay["speedup"] ** 0.5)
+    assert [replay["fast_p"][p]["share"] for p in ("0", "1")] == [1, 1]
+    assert compared["notes"][-1] == "Left out, as they could not be locked: twisted."
     (pair,) = compared["pairs"]  # Four sessions each could be a lucky sweep, however clear the ratio.
     assert (pair["first"], pair["low"] > 1.01, pair["verdict"]) == ("replay", True, "undecided")
     for session in compared["sessions"]:
