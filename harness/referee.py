@@ -55,6 +55,7 @@ class Referee:
 
     `store` is a folder of its own for locked tasks, their values and artifacts. A `spare` worker takes over
     at once after a crash, and is of no use to a single job. With `unconfined`, host code runs with no jail.
+    `builders` is how many sources may compile at once, if not the default for this machine's cores.
     """
 
     compile_timeout_s = 60.0
@@ -68,11 +69,12 @@ class Referee:
         ray: str | None = None,
         spare: bool = True,
         unconfined: bool = False,
+        builders: int | None = None,
     ) -> None:
         self.store = store.resolve()
         devices = resolve_devices(device, on_cluster=bool(ray))
         self.devices = DeviceQueue(Fleet(functools.partial(open_devices, devices, self.store, ray, spare)))
-        compilers = Compilers(self.store / "artifacts", precompiled and precompiled.resolve())
+        compilers = Compilers(self.store / "artifacts", precompiled and precompiled.resolve(), builders)
         self._builder = Builder(
             self.store, self.devices, compilers, self.compile_timeout_s, not unconfined, self.host_limit_s
         )

@@ -42,6 +42,8 @@ class Settings:
 
     This is under the 45 s that the tools promise, and well under the 60 s at which some clients give up.
     """
+    builders: int | None = None
+    """How many sources may compile at once, if not the default for this machine's cores."""
 
     @property
     def has_results(self) -> bool:

@@ -77,10 +77,10 @@ class _Describe:
 class Compilers:
     """The compiler workers, shared fairly among agents."""
 
-    def __init__(self, cache: Path, precompiled: Path | None) -> None:
+    def __init__(self, cache: Path, precompiled: Path | None, shared: int | None = None) -> None:
         self._setup = functools.partial(_Workshop, cache, precompiled)
         self._cores = len(os.sched_getaffinity(0)) - 1  # One is left to the device.
-        self._shared = [Pool(self._setup) for _ in range(max(2, min(self._cores, _MOST_SHARED)))]
+        self._shared = [Pool(self._setup) for _ in range(shared or max(2, min(self._cores, _MOST_SHARED)))]
         self._queue = FairQueue(self._shared)
         self._extra: list[Pool] = []
         self._sweeping = threading.Lock()

@@ -18,7 +18,7 @@ COMMANDS = (
     *("init", "check", "try", "precompile"),
     *("runs", "watch", "grant", "continue", "finish", "token"),
     *("replay", "verify", "report", "export", "gate"),
-    *("arena", "compare"),
+    *("arena", "compare", "judge"),
 )
 
 

@@ -62,6 +62,7 @@ class SessionManager:
             settings.artifacts,
             settings.ray,
             unconfined=settings.unconfined,
+            builders=settings.builders,
         )
         self.publisher = Publisher(self.results, is_shared=is_shared)
 

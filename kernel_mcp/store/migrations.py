@@ -58,6 +58,11 @@ _MIGRATIONS = ledger.MIGRATIONS | {
         "insert into call_logs (session, calls, last_at)"
         " select session, count(*), max(at) from calls where session not null group by session",
     ),
+    "solutions_1": (
+        "create table solutions (key text primary key, agent text not null, task text not null,"
+        " trial integer not null, ruling text)",
+        "create index solutions_by_agent on solutions (agent, task)",
+    ),
 }
 
 

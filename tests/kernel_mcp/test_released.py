@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.kernel_mcp.host_sources import LAUNCHER
-from tests.kernel_mcp.support import WRONG, command, kernel, real_server, report
+from tests.kernel_mcp.support import WRONG, command, copy_of_task, kernel, query, real_server, report
 
 RELEASED = Path(__file__).with_name("released")
 
@@ -41,6 +41,17 @@ def test_its_open_session_goes_on_to_an_audited_winner_with_device_code_alone(st
         assert agent.submit(128)["is_best"]
         assert agent.call("finish")["audit"]["status"] == "passed"
         assert agent.session == "run-002"
+
+
+def test_its_database_gains_what_judge_needs_and_keeps_its_runs(stored, tmp_path):
+    task, solution = copy_of_task(tmp_path, "affine"), tmp_path / "second/affine.cu"
+    solution.parent.mkdir()
+    solution.write_text(kernel(64, WRONG))
+    before = query(stored, "select id, state, lock from sessions")
+    (judged,) = report("judge", task, solution, "--results", stored, "--device", "sim")["solutions"]
+    assert (judged["agent"], judged["verdict"], judged["run_id"]) == ("second", "wrong_result", "run-003")
+    assert query(stored, "select id, state, lock from sessions where id != 'run-003'") == before
+    assert report("verify", stored / "run-001")["differences"] == []
 
 
 def test_its_gate_pack_still_passes_a_right_kernel_and_fails_a_wrong_one(tmp_path):

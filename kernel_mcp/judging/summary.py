@@ -1,0 +1,147 @@
+"""Sums up the rulings: each agent's fast_p, which agent is ahead, and every solution's verdict. No I/O."""
+
+import itertools
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import geometric_mean
+
+from harness.model.device import SIMULATOR_NOTICE
+from kernel_mcp.evidence.documents import Document
+from kernel_mcp.judging.finding import FoundSolutions
+from kernel_mcp.judging.model import VERDICTS, Ruling, Solution
+from kernel_mcp.report.fast_p import Attempts, fast_p, share_above
+
+SCHEMA_VERSION = 1
+_COMPARED_AT = (0, 1)
+_LISTED = 5
+
+
+def summarize(tasks: Sequence[str], found: FoundSolutions, rulings: Sequence[Ruling]) -> Document:
+    """Return the document of verdicts.json."""
+    judged = list(zip(found.solutions, rulings, strict=True))
+    refused = dict.fromkeys(each.task for each, ruling in judged if ruling.verdict == "task_refused")
+    counted = [task for task in tasks if task not in refused]
+    by_agent: dict[str, dict[str, list[Ruling]]] = defaultdict(lambda: defaultdict(list))
+    for solution, ruling in judged:
+        by_agent[solution.agent][solution.task].append(ruling)
+    attempts = {
+        agent: [[ruling.speedup for ruling in own.get(task, ())] for task in counted]
+        for agent, own in sorted(by_agent.items())
+    }
+    agents = [_agent(agent, by_agent[agent], own) for agent, own in attempts.items()]
+    agents.sort(key=lambda agent: [-agent["fast_p"][p]["share"] for p in ("1", "0")] if counted else [])
+    device = next((ruling for ruling in rulings if ruling.device), None)
+    return {
+        "schema_version": SCHEMA_VERSION,
+        "device": device and device.device,
+        "timer": device and device.timer,
+        "tasks": len(counted),
+        "agents": agents,
+        "pairs": [
+            _pair(first, second, attempts, p)
+            for first, second in itertools.combinations([agent["agent"] for agent in agents], 2)
+            for p in _COMPARED_AT
+        ],
+        "notes": _notes(found, rulings, list(refused), agents, len(counted)),
+        "solutions": [_solution(solution, ruling) for solution, ruling in judged],
+    }
+
+
+def _agent(name: str, rulings: Mapping[str, Sequence[Ruling]], attempts: Sequence[Attempts]) -> Document:
+    every = [ruling for own in rulings.values() for ruling in own]
+    verdicts = Counter(ruling.verdict for ruling in every)
+    correct = [[speedup for speedup in own if speedup is not None] for own in attempts]
+    means = [geometric_mean(own) for own in correct if own]
+    return {
+        "agent": name,
+        "solutions": len(every),
+        "tasks_answered": sum(map(bool, attempts)),
+        "verdicts": {verdict: verdicts[verdict] for verdict in VERDICTS if verdicts[verdict]},
+        "fast_p": fast_p(attempts),
+        "fast_p_best": fast_p([[max(own, default=None)] for own in correct]),
+        "most_samples": max(map(len, attempts), default=0),
+        "speedup_when_correct": geometric_mean(means) if means else None,
+    }
+
+
+def _pair(first: str, second: str, attempts: Mapping[str, Sequence[Attempts]], p: float) -> Document:
+    """Compare two agents by a two-sided sign test over the tasks on which they differ."""
+    shares = [
+        (share_above(a, p), share_above(b, p)) for a, b in zip(attempts[first], attempts[second], strict=True)
+    ]
+    wins, losses = sum(a > b for a, b in shares), sum(a < b for a, b in shares)
+    tail = sum(math.comb(wins + losses, count) for count in range(min(wins, losses) + 1))
+    chance = min(1.0, 2 * tail / 2 ** (wins + losses))
+    return {
+        "first": first,
+        "second": second,
+        "p": p,
+        "first_ahead_on": wins,
+        "second_ahead_on": losses,
+        "chance": chance,
+        "winner": None if chance > 0.05 else first if wins > losses else second,
+    }
+
+
+def _solution(solution: Solution, ruling: Ruling) -> Document:
+    measurement = ruling.measurement
+    ratio, cases = (measurement.speedup, measurement.cases) if measurement else (None, ())
+    shares = [case.library_share for case in cases if case.library_share is not None]
+    return {
+        "agent": solution.agent,
+        "task": solution.task,
+        "solution": solution.name,
+        "sample": solution.sample,
+        "verdict": ruling.verdict,
+        "speedup": ratio and ratio.value,
+        "speedup_low": ratio and ratio.low,
+        "speedup_high": ratio and ratio.high,
+        "latency_ms": measurement and measurement.latency_ms,
+        "baseline_ms": geometric_mean(case.baseline_ms for case in cases) if cases else None,
+        "library_share": sum(shares) / len(shares) if shares else None,
+        "reason": ruling.reason,
+        "run_id": ruling.run_id,
+        "file": str(solution.file),
+        "audit": {check.name: check.result for check in ruling.checks},
+    }
+
+
+def _some(names: Sequence[str | Path]) -> str:
+    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
+    return ", ".join(map(str, names[:_LISTED])) + more
+
+
+def _notes(
+    found: FoundSolutions,
+    rulings: Sequence[Ruling],
+    refused: Sequence[str],
+    agents: Sequence[Document],
+    tasks: int,
+) -> list[str]:
+    verdicts = Counter(ruling.verdict for ruling in rulings)
+    untried = ", ".join(
+        f"{verdicts[name]} {name}" for name in ("unsupported", "not_installed") if verdicts[name]
+    )
+    partial = [
+        f"{each['agent']} ({each['tasks_answered']})" for each in agents if each["tasks_answered"] < tasks
+    ]
+    notes = {
+        SIMULATOR_NOTICE: any(ruling.timer == "model" for ruling in rulings),
+        f"No verdict was reached on {verdicts['error']}, which count as failed until the same command judges them.": (
+            verdicts["error"]
+        ),
+        f"Left out of fast_p, as they could not be locked: {_some(refused)}.": refused,
+        f"These could not be tried, and count as failed: {untried}.": untried,
+        f"A task with no solution counts as failed. Of the {tasks}, only some were answered by {_some(partial)}.": (
+            partial
+        ),
+        f"Passed over, as they answer none of these tasks: {_some([file.name for file in found.without_task])}.": (
+            found.without_task
+        ),
+        "Host code ran with no jail, so it could have read the answers.": any(
+            ruling.is_unconfined for ruling in rulings
+        ),
+    }
+    return [note for note, applies in notes.items() if applies] + found.unreadable[:_LISTED]

@@ -1,0 +1,49 @@
+from pathlib import Path
+
+import pytest
+
+from harness.model.outcome import CaseTime, Measurement
+from harness.model.ratio import Ratio
+from kernel_mcp.judging.finding import FoundSolutions
+from kernel_mcp.judging.model import Ruling, Solution
+from kernel_mcp.judging.summary import summarize
+
+TWICE = Ratio(value=2, low=2, high=2)
+CASE = CaseTime(case_index=0, latency_ms=1, baseline_ms=2, speedup=TWICE, rounds=1, pairs=1)
+TIMES = Measurement(timer="model", cache="cold", cases=(CASE,), latency_ms=1, speedup=TWICE, verdict="faster")
+RULINGS = {
+    "+": Ruling(verdict="faster", reason="", measurement=TIMES),
+    "-": Ruling(verdict="wrong_result", reason=""),
+    "r": Ruling(verdict="task_refused", reason=""),
+}
+
+
+def summary_of(**marks):
+    """Each agent's text has a mark for each task."""
+    judged = [
+        (Solution(agent, str(task), "k.py", Path("k.py")), RULINGS[mark])
+        for agent, own in marks.items()
+        for task, mark in enumerate(own)
+    ]
+    solutions, rulings = zip(*judged, strict=True)
+    return summarize(list(dict.fromkeys(each.task for each in solutions)), FoundSolutions(solutions), rulings)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "chance", "winner"),
+    [
+        ("+++++++", "-----++", 2 / 32, None),
+        ("+++++++", "------+", 2 / 64, "a"),
+        ("+---------", "-+++++++++", 22 / 1024, "b"),
+        ("+-", "+-", 1, None),
+    ],
+)
+def test_an_agent_is_ahead_only_by_the_sign_test(a, b, chance, winner):
+    assert [(pair["chance"], pair["winner"]) for pair in summary_of(a=a, b=b)["pairs"]] == [
+        (chance, winner)
+    ] * 2
+
+
+def test_there_is_no_fast_p_if_every_task_was_refused():
+    summary = summary_of(a="rr", b="r")
+    assert (summary["tasks"], [agent["fast_p"] for agent in summary["agents"]]) == (0, [{}, {}])
