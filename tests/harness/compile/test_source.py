@@ -93,7 +93,7 @@ SCRIPT = "import torch\n\ndef run(x):\n    return x + 1"
         "```cuda\nCODE\n```\nBuild:\n```\nnvcc -O3 k.cu; ./a.out;\n```\nIt prints:\n```\ntime: 3 ms\n```",
         "```cuda\nCODE\n```bash\nnvcc k.cu\n```",
         "The key line:\n```cuda\nif (threadIdx.x == 0) y[0] = 1;\n```\nAll:\n```cuda\nCODE\n```",
-        "```cuda\nCODE\n```\nIt was:\n```cuda\nint i = threadIdx.x;\ny[i] = 2;\n```\nCall:\n```cpp\nk<<<1, 1>>>(y);\n```",
+        "```cuda\nCODE\n```\nWas:\n```cuda\nint i = threadIdx.x;\ny[i] = 2;\n```\nCall:\n```cpp\nk<<<1, 1>>>(y);\n```",
         "Before:\n```cuda\n__global__ void k(float* y) { *y = 2; }\n```\nAfter:\n```cuda\nCODE\n```",
         "```cuda\nCODE\n```\nAgain:\n```cuda\nCODE\n```",
         "```cuda\nCODE\n```\n```python\nimport k\nk.test()\n```",
