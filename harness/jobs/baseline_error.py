@@ -12,6 +12,7 @@ import numpy as np
 
 from harness.backends.compare import find_mismatch, in_float64, tolerance_used
 from harness.check.bias import bias_of
+from harness.check.causes import RANDOM, cause_of_difference
 from harness.check.fairness import share_not_finite
 from harness.check.gates import run_gates
 from harness.check.reference import Reference
@@ -61,9 +62,7 @@ class MeasureBaselineError:
                 # A baseline that leaves out the same elements as a CUDA reference may agree with it by chance.
                 answers += [reference.answer_again(case, values)] if self.reference else []
                 for buffer, got in itertools.product((b for b in case.buffers if b.is_written), answers):
-                    found[buffer.name].append(
-                        deviation(buffer, got[buffer.name], values.expected[buffer.name])
-                    )
+                    found[buffer.name].append(self._explained(buffer, got[buffer.name], reference, values))
             moves = self._sensitivity(reference, values) if self.with_sensitivity else {}
         except Failed as failed:
             file = self.task.reference_name if failed.side == "reference" else self.task.baseline_name
@@ -78,6 +77,18 @@ class MeasureBaselineError:
         return BaselineDeviations(
             outputs={name: _pooled(draws, moves.get(name, 0.0)) for name, draws in found.items()}
         )
+
+    def _explained(self, buffer: Buffer, got: Array, reference: Reference, values: ValueSet) -> Deviation:
+        """Return an output's deviation, with its cause if it is large and one can be found."""
+        want = values.expected[buffer.name]
+        found = deviation(buffer, got, want)
+        if found.excess <= _JUMP * found.scale * buffer.element.is_float:
+            return found
+        cause = cause_of_difference(got, want, values.inputs)
+        if not cause and self.task.python_reference:
+            again = reference.answer(self.case, values)[buffer.name]
+            cause = RANDOM if deviation(buffer, again, want).excess > found.excess / 10 else ""
+        return found.model_copy(update={"cause": cause})
 
     def _draws(self, runner: Runner) -> int:
         """Return how many sets to draw. One says little where a buffer has few elements."""

@@ -22,6 +22,8 @@ class Deviation(Frozen):
     """How far the errors lean one way, as a share of the tolerance."""
     sensitivity: float = 0.0
     """How far answers move, beyond `rtol`, when each input moves by one rounding. 0 unless asked for."""
+    cause: str = ""
+    """Why the two may differ though the baseline is right, and what to do about it."""
 
 
 class BaselineDeviations(Frozen):

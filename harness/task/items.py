@@ -30,7 +30,7 @@ def record_type(item: Item) -> np.dtype[Any]:
 def as_items(lanes: Array, item: Item | None) -> Array:
     """View a C-ordered buffer as complex numbers or as records, if it holds those."""
     if item and item.is_complex:
-        return lanes.view(f"c{item.size}")[..., 0]
+        return lanes.view(f"c{2 * lanes.itemsize}")[..., 0]
     return lanes.view(record_type(item))[..., 0] if item and item.is_packed else lanes
 
 

@@ -45,7 +45,7 @@ TASK_KEYS = (*_SETTINGS, "benchmark", "domain", "buffers", "cases")
 _BELOW_A_HEADING = "is below a [heading], so TOML puts it in that table. Move it to the top."
 _CACHES: tuple[Literal["cold", "warm"], ...] = ("cold", "warm")
 _LIBRARIES: tuple[Literal["allow", "forbid"], ...] = ("allow", "forbid")
-_REFERENCE_TAKES: tuple[ReferenceTakes, ...] = ("numpy", "torch", "torch_float64")
+_REFERENCE_TAKES: tuple[ReferenceTakes, ...] = ("numpy", "numpy_float64", "torch", "torch_float64")
 
 
 def load_task(folder: Path) -> Task:

@@ -23,7 +23,7 @@ from harness.task.signature import parse_signature
 from harness.task.values import Values
 from harness.task.vendor import Vendor
 
-ReferenceTakes = Literal["numpy", "torch", "torch_float64"]
+ReferenceTakes = Literal["numpy", "numpy_float64", "torch", "torch_float64"]
 
 
 class Case(Frozen):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from harness.model.buffers import Buffer
+from harness.model.dtypes import ELEMENT_TYPES
 from harness.model.errors import TaskError
 from harness.model.items import Item
 from harness.task.data import fits_buffer
@@ -88,7 +89,9 @@ class PythonReference:
 
     def _argument(self, array: Array, item: Item | None) -> object:
         # A copy, because a read-only flag does not stop the likes of `torch.from_numpy`.
-        if self._takes == "numpy":
+        if self._takes == "numpy_float64" and ELEMENT_TYPES[array.dtype.name].is_float:
+            return as_items(array.astype(np.float64, order="C"), item)
+        if self._takes.startswith("numpy"):
             return as_items(array.copy(), item)
         tensor = to_tensor(array, widen=self._takes == "torch_float64")
         return import_torch().view_as_complex(tensor) if item and item.is_complex else tensor

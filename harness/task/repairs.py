@@ -20,7 +20,7 @@ def with_device_keys(task: Task, table: Table) -> Task:
         if may_repair:
             raise table.error("repair", 'needs reference_on = "device". Add that, or remove this key.')
         return task
-    if task.reference_takes == "numpy":
+    if task.reference_takes.startswith("numpy"):
         raise table.error(
             "reference_on", 'is for a PyTorch reference. Add reference_takes = "torch_float64" or "torch".'
         )

@@ -79,13 +79,22 @@ class DraftChecker:
 
     def _choose_reading(self) -> None:
         """Leave the draft in the first of its readings that works, or raise `UnfitError`."""
-        first_problem = None
+        first_error = None
         for note in self._readings():
             if not (problem := self._measure(self._own)):
                 self._draft.notes += [note] if note else []
                 return
-            first_problem = first_problem or problem
-        raise UnfitError("\n  ".join([str(first_problem), *self._draft.doubts]))
+            first_error = first_error or self._unfit(problem)
+        assert first_error
+        raise first_error
+
+    def _unfit(self, problem: str) -> UnfitError:
+        """Return the error for the last measurement, with the guesses that could be to blame."""
+        outputs = self._measured[-1].found.outputs
+        # A Python reference that answered has confirmed every shape.
+        is_confirmed = outputs and self._draft.settings.get("reference") == "reference.py"
+        is_explained = is_confirmed or any(each.cause for each in outputs.values())
+        return UnfitError("\n  ".join([problem, *(() if is_explained else self._draft.doubts)]))
 
     def _choose_reading_on_a_stand_in(self) -> None:
         """Do so on a smaller case. The kernel may need the real sizes, so a failure is only noted."""
@@ -109,7 +118,7 @@ class DraftChecker:
 
     def _require_no_problem(self) -> None:
         if problem := self._measure(self._own):
-            raise UnfitError("\n  ".join([problem, *self._draft.doubts]))
+            raise self._unfit(problem)
 
     def _measure(self, cases: Sequence[DraftCase]) -> str | None:
         """Run these cases as the draft now stands, and return the first problem."""
@@ -131,6 +140,13 @@ class DraftChecker:
         if draft.settings.get("reference_takes") == "torch_float64" and self._measured[-1].found.problem:
             draft.settings["reference_takes"] = "torch"
             yield "The reference fails on float64 tensors, so it gets the buffers' own types."
+        is_numpy = (
+            draft.settings.get("reference") == "reference.py" and "reference_takes" not in draft.settings
+        )
+        if is_numpy and self._measured[-1].found.outputs:
+            draft.settings["reference_takes"] = "numpy_float64"
+            yield "The reference is too inexact in the buffers' own types, so it gets float64 arrays."
+            del draft.settings["reference_takes"]
         outputs = [name for name, buffer in draft.buffers.items() if buffer.direction == "output"]
         # The starting kernel comes last: zeroing that it does not need would flatter every candidate.
         for role in ("reference", "initial") if outputs and draft.may_need_zeros else ():

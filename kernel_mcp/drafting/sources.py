@@ -1,6 +1,7 @@
 """Puts the author's code into a draft: the starting kernel, the reference, the vendor call and headers."""
 
 import ast
+import keyword
 import re
 import shutil
 from collections.abc import Iterator
@@ -74,6 +75,7 @@ def reference_parameters(draft: Draft) -> list[str]:
 def add_torch_vendor(draft: Draft) -> None:
     """Use a PyTorch reference as the vendor call too, unless the draft has one already."""
     known = {parameter.name for parameter in draft.signature.parameters}
+    known |= {f"{name}_" for name in known if keyword.iskeyword(name)}
     names = [name for name in reference_parameters(draft) if name in known]
     if "reference_takes" in draft.settings and "vendor" not in draft.settings and names:
         outputs = tuple(name for name, buffer in draft.buffers.items() if buffer.direction != "input")

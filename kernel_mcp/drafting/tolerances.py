@@ -14,6 +14,9 @@ from kernel_mcp.drafting.draft import Draft, DraftCase
 _ROOM = 4
 _STRAY = 8
 """A proposed case with this many times the error of the author's own has met a bug, not rounding."""
+_ROUNDING = (
+    " If it is rounding after all, give atol. A reference that is not in float64 may be the inexact one."
+)
 
 
 @dataclass(frozen=True)
@@ -254,7 +257,9 @@ def _relative(deviation: Deviation) -> float:
 
 
 def _differs(deviation: Deviation) -> str:
-    remedy = " If it is rounding after all, give atol." * (0 < _relative(deviation) < 0.1)
+    if deviation.cause:
+        return f"The starting kernel differs from the reference: {deviation.example}. {deviation.cause}"
+    remedy = _ROUNDING * (0 < _relative(deviation) < 0.1)
     return (
         f"The starting kernel differs from the reference by more than rounding: {deviation.example}.{remedy}"
     )

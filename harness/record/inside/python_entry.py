@@ -6,6 +6,7 @@ import hashlib
 import importlib
 import importlib.util
 import inspect
+import keyword
 import os
 import re
 import shutil
@@ -121,6 +122,7 @@ class PythonEntry:
                 f"The file has no function `run`. Define `def run(...)`, with the task's parameters.{other}{why}"
             )
         self._arguments: dict[str, Any] = {}
+        self._spelt: dict[str, str] = {}
         self._views: dict[str, Any] = {}
         self._scene = Scene([], {}, [])
         self._held: list[Any] = []
@@ -135,18 +137,23 @@ class PythonEntry:
         offered = self._views | scene.scalars
         wanted = inspect.signature(self._run).parameters.values()
         named = [each for each in wanted if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
+        # A name such as `in` is a keyword in Python, and is written `in_`.
+        spare = {each.name for each in named} - offered.keys()
+        self._spelt = {n: f"{n}_" if keyword.iskeyword(n) and f"{n}_" in spare else n for n in offered}
         for each in named:
-            if each.name not in offered and each.default is each.empty:
+            if each.name not in self._spelt.values() and each.default is each.empty:
                 raise Rejected(
                     f"run takes `{each.name}`, which the task does not have. Choose from {', '.join(offered)}.",
                     line=getattr(getattr(self._run, "__code__", None), "co_firstlineno", None),
                 )
         takes_all = any(each.kind is each.VAR_KEYWORD for each in wanted)
-        self._arguments = {n: v for n, v in offered.items() if takes_all or n in {e.name for e in named}}
+        names = {each.name for each in named}
+        self._arguments = {n: v for n, v in offered.items() if takes_all or self._spelt[n] in names}
 
     def call(self) -> dict[str, int]:
         addresses = {}
-        for name, value in self._by_name(self._run(**self._arguments)).items():
+        returned = self._run(**{self._spelt[name]: value for name, value in self._arguments.items()})
+        for name, value in self._by_name(returned).items():
             self._held.append(self._arrays.settle(name, value, self._views[name]))
             address = self._arrays.address(self._held[-1])
             home = next((b for b in self._scene.buffers if 0 <= address - b["address"] < b["nbytes"]), None)

@@ -1,5 +1,6 @@
 """The part of the brief that teaches each allowed language."""
 
+import keyword
 from collections.abc import Sequence
 
 from harness.model.artifact import Language
@@ -32,9 +33,12 @@ def language_fields(task: Task, allowed: Sequence[Language]) -> Document:
     """Return `languages`, with `directives` if `device` is among them and `host_code` if any other is."""
     fields: Document = {"languages": list(allowed)}
     signature = parse_signature(task.signature)
+    names = [parameter.name for parameter in signature.parameters]
     lessons = {
         "cuda": _CUDA.format(declaration(signature, "launch")),
-        "python": _PYTHON.format(", ".join(parameter.name for parameter in signature.parameters)),
+        "python": _PYTHON.format(
+            ", ".join(f"{name}_" if keyword.iskeyword(name) else name for name in names)
+        ),
     }
     taught = {language: lesson for language, lesson in lessons.items() if language in allowed}
     if "device" in allowed:
