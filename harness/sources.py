@@ -11,14 +11,14 @@ from harness.launch.arguments import NULL_NAMES, Address, Aggregate, Scalar, res
 from harness.launch.constants import split_list
 from harness.launch.directives import DIRECTIVE_HELP
 from harness.launch.lexer import blanked, scan
-from harness.launch.options import read_options
 from harness.launch.ptx_entries import read_entries
 from harness.launch.rule import LaunchStep, Rule, ZeroStep, read_rule
 from harness.launch.tensor_maps import TensorMapRule
 from harness.record.building import ENTRY_UNIT, linked_libraries
 from harness.record.entry_header import HEADER as ENTRY_HEADER
 from harness.record.entry_header import declaration, entry_header
-from harness.record.inside.python_entry import BUILDS_EXTENSIONS, uses_only_cupy
+from harness.record.inside.python_entry import BUILDS_EXTENSIONS, MODEL, MODEL_CALLER, uses_only_cupy
+from harness.record.nvcc_options import asked_options, nvcc_options
 from harness.tune.variants import read_variants
 
 __all__ = [
@@ -28,6 +28,8 @@ __all__ = [
     "ENTRY_HEADER",
     "ENTRY_UNIT",
     "MAX_SOURCE_BYTES",
+    "MODEL",
+    "MODEL_CALLER",
     "NULL_NAMES",
     "UNIT_SUFFIXES",
     "Address",
@@ -40,6 +42,7 @@ __all__ = [
     "Scalar",
     "TensorMapRule",
     "ZeroStep",
+    "asked_options",
     "blanked",
     "c_numbers",
     "clean_source",
@@ -48,10 +51,10 @@ __all__ = [
     "entry_name",
     "language_of",
     "linked_libraries",
+    "nvcc_options",
     "parse_expression",
     "precompiled",
     "read_entries",
-    "read_options",
     "read_rule",
     "read_variants",
     "resolve_argument",

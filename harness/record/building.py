@@ -15,7 +15,7 @@ from harness.compile import cache, diagnostics
 from harness.compile.diagnostics import CompilerMessage
 from harness.compile.headers import digest_headers
 from harness.compile.languages import UNIT_SUFFIXES, entry_name, split_files
-from harness.launch.options import is_fast_math, read_options
+from harness.launch.options import is_fast_math
 from harness.model.artifact import SOURCE_NAME, Artifact, BuildStatus, Compiled, HostCode, Kernel
 from harness.model.errors import LaunchRuleError
 from harness.model.failure import Failure
@@ -26,6 +26,7 @@ from harness.record.inside.entry import BUILT, SOURCES
 from harness.record.inside.python_entry import BUILDS_EXTENSIONS
 from harness.record.native import find_nvcc
 from harness.record.needs import what_is_lacking
+from harness.record.nvcc_options import asked_options, nvcc_options
 from harness.record.visits import Cell
 from harness.task.signature import parse_signature
 
@@ -45,7 +46,6 @@ LIBRARY_HEADERS = {
 _FORMAT = 1
 _UNIT, _LOG = "kernel_mcp_entry.cu", "build.log"
 _LOG_BYTES = 4 << 20
-_OPTIONS = re.compile(r"[ \t]*//[ \t]*@options\b(.*)")
 _PYTHON_PACKAGES = ("torch", "triton")
 
 
@@ -127,19 +127,16 @@ class HostBuild:
 
     def _options(self) -> tuple[str, ...]:
         """Return what a `cuda` candidate's `@options` lines ask of nvcc."""
-        options: list[str] = []
-        for number, line in enumerate(self.source.split("\n"), 1):
-            try:
-                own = read_options(match[1], number) if (match := _OPTIONS.fullmatch(line)) else []
-            except LaunchRuleError as error:
-                raise _Failed.at(str(error), number) from None
-            is_fast = any(map(is_fast_math, own)) or (
-                self.host.language == "python" and "use_fast_math" in line
-            )
-            if is_fast and not self.allow_fast_math:
-                raise _Failed.at("This task forbids fast math. Remove that option.", number)
-            options += own
-        return tuple(options)
+        try:
+            asked = list(asked_options(self.source))
+        except LaunchRuleError as error:
+            raise _Failed.at(str(error), error.line) from None
+        fast = [number for number, option in asked if is_fast_math(option)]
+        if self.host.language == "python":
+            fast += [n for n, line in enumerate(self.source.split("\n"), 1) if "use_fast_math" in line]
+        if fast and not self.allow_fast_math:
+            raise _Failed.at("This task forbids fast math. Remove that option.", min(fast))
+        return tuple(option for _, option in asked)
 
     def _build_cuda(self, cell: Cell, options: Sequence[str]) -> _Product:
         signature, entry = parse_signature(self.signature), entry_name(self.source)
@@ -169,21 +166,8 @@ class HostBuild:
     def _nvcc(self, options: Sequence[str]) -> list[str]:
         nvcc, virtual = find_nvcc(), self.arch.replace("sm_", "compute_")
         home = nvcc.program.parents[1]
-        command = [
-            str(nvcc.program),
-            f"--compiler-bindir={shutil.which('g++')}",
-            "--shared",
-            f"-o={BUILT}/{LIBRARY}",
-            "-O2",
-        ]
-        command += [
-            "-Xcompiler=-fPIC,-fvisibility=hidden,-fno-gnu-unique",
-            "-Xptxas=-v",
-            "-lineinfo",
-            f"-I{SOURCES}",
-        ]
-        command += ["--expt-relaxed-constexpr", "--extended-lambda", *options]
-        command += [] if any(option.startswith("--std=") for option in options) else ["--std=c++17"]
+        command = [str(nvcc.program), f"--compiler-bindir={shutil.which('g++')}", f"-o={BUILT}/{LIBRARY}"]
+        command += ["-Xptxas=-v", f"-I{SOURCES}", *nvcc_options(options)]
         if not self.is_hardware:  # The stand-in for the runtime takes the PTX from the library.
             code = f"-gencode=arch={virtual},code=[{self.arch},{virtual}]"
             return [*command, code, "-Xfatbin=-compress=false", "--cudart=none", "--cudadevrt=none"]

@@ -18,6 +18,7 @@ from kernel_mcp.cli.options import artifacts_option, json_option, results_option
 from kernel_mcp.evidence.winner import Winner
 from kernel_mcp.export.files import export_files
 from kernel_mcp.export.host_files import HostExport
+from kernel_mcp.export.model_files import CAVEATS, ModelExport
 from kernel_mcp.export.scope import ExportScope, export_scope
 from kernel_mcp.paths import new_folder
 
@@ -66,7 +67,10 @@ def export(
         gain = output.speedup(**winner.measurement.speedup.model_dump()).replace("×", "x")
         origin += f" On {row.lock.device.name} it was audited at {gain} its baseline."
     host = None if language == "device" else HostExport(name, winner.task, winner.candidate.source, targets)
-    if host:
+    if model := ModelExport.of(name, winner.task, winner.candidate.source):
+        caveats = [*CAVEATS, *_doubts(winner)]
+        files = model.files([f"It is good for {scope.good_for}.", origin, *caveats])
+    elif host:
         origin += f" It was judged with {winner.candidate.build.toolchain}."
         caveats = [*host.caveats, *_caveats(winner, None, targets, sizes, scope, any_size)]
         files = host.files([origin, *caveats], required, any_size=any_size)
@@ -94,8 +98,11 @@ def export(
         )
         return
     output.say(f"Wrote {folder}, for {', '.join(targets)}:")
-    _list_files(name, host)
-    refusal = " It refuses other values." if scope.refuses_outside and scope.ranges else ""
+    if model:
+        output.say(f"  {name}_kernel.py: `from {name}_kernel import ModelNew`\n  source/: the source")
+    else:
+        _list_files(name, host)
+    refusal = " It refuses other values." if scope.refuses_outside and scope.ranges and not model else ""
     output.say(f"It is good for {scope.good_for}.{refusal}")
     for caveat in caveats:
         output.say(f"Warning: {caveat}")
@@ -152,20 +159,27 @@ def _caveats(
         f"{name} = {value:.9g}" if isinstance(value, float) else f"{name} = {value}"
         for name, value in unvaried_scalars(winner.task).items()
     )
-    is_on_hardware = winner.session.lock.device.traits.is_hardware
     cause = "It was exported with --any-size" if any_size else "The task states no [domain]"
     spans = ", ".join(each.words for each in scope.ranges)
     only_warns = bool(spans) and not scope.refuses_outside
     if scope.refuses_outside:  # A size that the domain fixes is no caveat.
         sizes = [condition for condition in sizes if condition in scope.conditions]
     remarks = {
-        "It has run only on the simulator, and no GPU has checked or timed it.": not is_on_hardware,
-        "The reference that it agrees with was written by an agent.": not winner.has_independent_reference,
         f"It was judged as built by {judged_with}, but this is built by {built_with}.": built_with
         not in (None, judged_with),
         f"Its builds for {', '.join(archs[1:])} were never run.": len(archs) > 1,
         f"It was checked only where {' and '.join(sizes)}. At other sizes it {elsewhere}.": bool(sizes),
         f"Every case has {unvaried}, so it may be wrong for other values.": bool(unvaried) and only_warns,
         f"{cause}, so outside what the cases span ({spans}) a call warns, and may be wrong.": only_warns,
+    }
+    return [*_doubts(winner), *(remark for remark, applies in remarks.items() if applies)]
+
+
+def _doubts(winner: Winner) -> list[str]:
+    """Return the caveats about how the winner was judged."""
+    is_on_hardware = winner.session.lock.device.traits.is_hardware
+    remarks = {
+        "It has run only on the simulator, and no GPU has checked or timed it.": not is_on_hardware,
+        "The reference that it agrees with was written by an agent.": not winner.has_independent_reference,
     }
     return [remark for remark, applies in remarks.items() if applies]

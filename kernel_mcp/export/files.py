@@ -125,7 +125,7 @@ def _cpp_type(parameter: Parameter) -> str:
 
 def render(templates: Mapping[str, str], data: Mapping[str, Any]) -> dict[str, bytes]:
     """Return the contents of files, given the name of each one's template."""
-    environment = _environment(data["py"], data["cpp"])
+    environment = _environment(data.get("py"), data.get("cpp"))
     return {
         file: environment.get_template(f"{source}.jinja").render(data).encode()
         for file, source in templates.items()

@@ -6,21 +6,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from harness.model.artifact import SOURCE_NAME
 from harness.sources import (
     BUILDS_EXTENSIONS,
     ENTRY_HEADER,
     ENTRY_UNIT,
+    UNIT_SUFFIXES,
+    asked_options,
     entry_header,
     entry_name,
     language_of,
     linked_libraries,
+    nvcc_options,
     split_files,
     uses_only_cupy,
 )
 from harness.task import Task
 from harness.task.signature import parse_signature
 from kernel_mcp.export.files import header_files, render, template_data
-from kernel_mcp.export.recipe import nvcc_arguments
 
 _RUNTIMES = {
     "cuda": ("runtime", "host_runtime", "library_runtime"),
@@ -101,15 +104,25 @@ class HostExport:
         else:
             scripts = {file: text for file, text in sources.items() if file.endswith(".py")}
             text = "\n".join(scripts.values())
+            shared = [file.split("/", 2)[2] for file in header_files(self.task) if file.endswith(".py")]
             data |= {
-                "modules": _module_names(list(scripts)),
+                "modules": _module_names([*scripts, *shared]),
                 "uses_only_cupy": uses_only_cupy(text),
                 "builds_extensions": bool(BUILDS_EXTENSIONS.search(text)),
             }
         return render(templates, data) | files | header_files(self.task)
 
     def _nvcc_arguments(self) -> list[str]:
-        return nvcc_arguments(self.source, self.archs, len(self.task.include_dirs))
+        """Return the options and the units that build a `cuda` winner's entry point in its export's folder."""
+        files = split_files(self.source)
+        return [
+            *nvcc_options([option for _, option in asked_options(self.source)]),
+            *(f"-gencode=arch={arch.replace('sm_', 'compute_')},code={arch}" for arch in self.archs),
+            "-Isource",
+            *(f"-Iinclude/{number}" for number in range(len(self.task.include_dirs))),
+            "entry/entry.cu",
+            *(f"source/{file}" for file in files if file.endswith(UNIT_SUFFIXES) and file != SOURCE_NAME),
+        ]
 
 
 def _module_names(files: Sequence[str]) -> list[str]:

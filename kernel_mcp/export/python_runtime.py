@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import importlib
 import inspect
+import keyword
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -55,7 +56,7 @@ class _Script(_Host):
         self._static_views: dict[str, Any] = {}
         self._arrays: Any = None
         self._run: Any = None
-        self._takes: list[str] = []
+        self._takes: dict[str, str] = {}
 
     def enter(self, call: _HostCall) -> Any:
         if self._run is None:
@@ -70,7 +71,7 @@ class _Script(_Host):
                 views[name] = arrays.empty(call, name, *layout)
         offered = views | call.scalars
         with self._as_judged(call):
-            returned = self._run(**{name: offered[name] for name in self._takes})
+            returned = self._run(**{spelt: offered[name] for name, spelt in self._takes.items()})
             self._deliver(call, self._by_name(returned), views)
         for name in self.optional.keys() - call.given.keys():
             arrays.hand_over(call, views[name])
@@ -92,14 +93,17 @@ class _Script(_Host):
         wanted = inspect.signature(run).parameters
         takes_all = any(each.kind is each.VAR_KEYWORD for each in wanted.values())
         named = [name for name, each in wanted.items() if each.kind is not each.VAR_POSITIONAL]
-        self._takes = [name for name in (*call.dtypes, *call.scalars) if takes_all or name in named]
+        names = (*call.dtypes, *call.scalars)
+        spelt = {n: f"{n}_" if keyword.iskeyword(n) and f"{n}_" in {*named} - {*names} else n for n in names}
+        self._takes = {name: each for name, each in spelt.items() if takes_all or each in named}
         self._run = run
 
     @contextlib.contextmanager
     def _as_judged(self, call: _HostCall) -> Iterator[None]:
         """Set the scene of a judged call. Only then do the winner's modules have their names, which others may use."""
-        folder = str(_FOLDER / "source")
-        sys.path.insert(0, folder)
+        folders = [str(_FOLDER / each) for each in ("source", *self._headers)]
+        sys.path.insert(0, folders[0])
+        sys.path += folders[1:]
         try:
             with (
                 _replacing(sys.modules, self._modules),
@@ -109,7 +113,8 @@ class _Script(_Host):
             ):
                 yield
         finally:
-            sys.path.remove(folder)
+            for folder in folders:
+                sys.path.remove(folder)
 
     def _by_name(self, returned: Any) -> dict[str, Any]:
         """Return what `run` returned, by the outputs' names. It gives all of them, or those that it does not take."""

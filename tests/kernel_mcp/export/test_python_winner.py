@@ -54,6 +54,7 @@ def task_folder(tmp_path_factory):
     (folder / "k.cu").write_text("// @launch k<<<1, 1>>>()\n__global__ void k() {}\n")
     (folder / "headers").mkdir()
     (folder / "headers/own.h").write_text("\n")
+    (folder / "headers/shared.py").write_text("WORD = 'here'\n")
     build_fake_driver(folder)
     return folder
 
@@ -98,6 +99,11 @@ def test_run_gets_the_tasks_shapes_and_every_scalar_whatever_the_caller_passes(e
     launch = export("def run(x, y, total, rows, cols, by): print(x.shape, rows, cols, by)")
     launch(**arguments(x=cupy.asarray([1, 2, 3, 4])))
     assert capfd.readouterr().out == "(2, 2) 2 2 2.0\n"
+
+
+def test_run_imports_a_module_among_the_tasks_headers_which_no_one_else_then_sees(export, capfd):
+    export("from shared import WORD\ndef run(y, total): print(WORD)")(**arguments())
+    assert (capfd.readouterr().out, "shared" in sys.modules) == ("here\n", False)
 
 
 def test_run_is_on_the_default_stream_between_events_even_if_it_fails(export, capfd):
@@ -173,5 +179,5 @@ count = {}"""
 def test_a_winner_gets_tensors_unless_it_names_cupy_alone_and_has_no_cpp_launcher(task_folder):
     for imports, arrays in (("triton", "Torch"), ("cupy, torch", "Torch"), ("cupy", "CuPy")):
         files = HostExport("k", load_task(task_folder), f"import {imports}\n", ["sm_90a"]).files([])
-        assert set(files) == {"k_kernel.py", "source/candidate.py", "include/0/own.h"}
+        assert set(files) == {"k_kernel.py", "source/candidate.py", "include/0/own.h", "include/0/shared.py"}
         assert f"arrays=_{arrays}Arrays" in files["k_kernel.py"].decode()
