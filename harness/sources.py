@@ -1,11 +1,22 @@
 """The front door for work on a kernel's text that needs no device: reading it, and compiling it for export."""
 
 from harness.cexpr import c_numbers
-from harness.cexpr.c_types import C_TYPES
+from harness.cexpr.c_types import C_TYPES, element_type_of
 from harness.cexpr.expr import Expression, Node, parse_expression
 from harness.compile import precompiled
 from harness.compile.compiler import Compiler
+from harness.compile.cpu_function import build_cpu_function
 from harness.compile.languages import UNIT_SUFFIXES, entry_name, language_of, source_name, split_files
+from harness.compile.parsing.outline import (
+    FileOutline,
+    Include,
+    Outline,
+    ParsedArgument,
+    ParsedFunction,
+    ParsedType,
+    Piece,
+)
+from harness.compile.parsing.parser import read_outline
 from harness.compile.source import MAX_SOURCE_BYTES, clean_source
 from harness.launch.arguments import NULL_NAMES, Address, Aggregate, Scalar, resolve_argument
 from harness.launch.constants import split_list
@@ -36,17 +47,26 @@ __all__ = [
     "Aggregate",
     "Compiler",
     "Expression",
+    "FileOutline",
+    "Include",
     "LaunchStep",
     "Node",
+    "Outline",
+    "ParsedArgument",
+    "ParsedFunction",
+    "ParsedType",
+    "Piece",
     "Rule",
     "Scalar",
     "TensorMapRule",
     "ZeroStep",
     "asked_options",
     "blanked",
+    "build_cpu_function",
     "c_numbers",
     "clean_source",
     "declaration",
+    "element_type_of",
     "entry_header",
     "entry_name",
     "language_of",
@@ -55,6 +75,7 @@ __all__ = [
     "parse_expression",
     "precompiled",
     "read_entries",
+    "read_outline",
     "read_rule",
     "read_variants",
     "resolve_argument",

@@ -107,7 +107,7 @@ class Reference:
         )
         inputs = ValueSet(f"{values.key}/again", {**values.inputs, **opposites}, {})
         trial = Trial(
-            self._runner.program(self._kernel, case, "reference"), inputs, "open", keep_outputs=True
+            self._runner.program(self._kernel, case, "reference", values), inputs, "open", keep_outputs=True
         )
         return self._runner.run(case.model_copy(update={"buffers": filled}), [("reference", trial)])[
             0

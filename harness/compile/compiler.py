@@ -13,7 +13,14 @@ from pathlib import Path
 
 from harness.compile import cache, diagnostics, include_check, precompiled, ptx, tile
 from harness.compile.diagnostics import CompilerMessage
-from harness.compile.headers import EMPTY_HEADERS, PRELUDE, STAND_IN_DIR, digest_headers
+from harness.compile.headers import (
+    EMPTY_HEADERS,
+    MOST_MISSING,
+    PRELUDE,
+    STAND_IN_DIR,
+    digest_headers,
+    missing_host_header,
+)
 from harness.compile.kernels import read_kernels
 from harness.compile.module_state import has_globals
 from harness.compile.nvcc import NoNvccBuild, Nvcc
@@ -260,12 +267,19 @@ class Compiler:
             os.chdir(STAND_IN_DIR)  # So that no relative name means one of the user's files.
             if not has_landlock and (line := include_check.first_unsafe_line(source)):
                 return _refusal(f"{SOURCE_NAME}({line}): error: {include_check.REFUSAL}")
-            output = run_nvrtc(source, options, names, EMPTY_HEADERS)
+            headers, missing = dict(EMPTY_HEADERS), list[str]()
+            output = run_nvrtc(source, options, names, headers)
+            while len(missing) < MOST_MISSING and (found := missing_host_header(output["log"])):
+                headers[found[0]] = "\n"
+                missing.append(found[1])
+                output = run_nvrtc(source, options, names, headers)
             if output["status"] != SUCCESS and diagnostics.needs_only_constexpr_functions(
-                output["log"], source
+                output["log"], source, include_dirs
             ):
                 # This option would turn host variables into device state, but the log shows there are none.
-                output = run_nvrtc(source, [*options, "-default-device"], names, EMPTY_HEADERS)
+                output = run_nvrtc(source, [*options, "-default-device"], names, headers)
+            if output["status"] != SUCCESS:
+                output["log"] = "\n".join([*missing, output["log"]]).lstrip("\n")
             if not has_landlock and include_check.names_other_file(output["log"], readable):
                 return _refusal(f"error: {include_check.REFUSAL}")
             return output

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import get_args
 
 from harness.cexpr.expr import excerpt
@@ -73,6 +74,8 @@ class CompilerMessage:
     message: str
     line: int | None = None
     is_about_launch: bool = False
+    header: str = ""
+    """The header and its line, if that is where it arose."""
 
 
 def hide_file_status(log: str) -> str:
@@ -80,16 +83,21 @@ def hide_file_status(log: str) -> str:
     return re.sub(rf'({_MISSING}.*"): [A-Za-z ]+$', r"\1", log, flags=re.MULTILINE)
 
 
-def needs_only_constexpr_functions(log: str, source: str) -> bool:
+def needs_only_constexpr_functions(log: str, source: str, include_dirs: Sequence[Path] = ()) -> bool:
     """Return whether every error is a `constexpr` function with no `__device__`, which nvcc accepts."""
-    lines = source.split("\n")
-    errors = [finding for finding in _parse(log, {}, "") if finding.severity == "error"]
-    return bool(errors) and all(
-        "considered a host function" in error.message
-        and error.line
-        and any("constexpr" in text or "consteval" in text for text in lines[error.line - 1 : error.line])
-        for error in errors
-    )
+
+    def is_constexpr(error: re.Match[str]) -> bool:
+        file = Path(error["file"])
+        is_header = any(file.is_relative_to(folder) for folder in include_dirs) and file.is_file()
+        text = file.read_text(errors="replace") if is_header else source * (error["file"] == SOURCE_NAME)
+        line = "".join(text.split("\n")[int(error["line"]) - 1 : int(error["line"])])
+        return "considered a host function" in error["message"] and bool(
+            re.search("const(?:expr|eval)", line)
+        )
+
+    located = (LOCATED.match(line[:2000]) for line in log.split("\n"))
+    errors = [match for match in located if match and match["kind"].endswith("error")]
+    return bool(errors) and all(map(is_constexpr, errors))
 
 
 def read_log(log: str, source: str, kernels: Mapping[str, int], ptx: str) -> list[CompilerMessage]:
@@ -100,17 +108,32 @@ def read_log(log: str, source: str, kernels: Mapping[str, int], ptx: str) -> lis
     for finding in _parse(log, kernels, ptx):
         if finding.line and any(finding.line in lines for lines in host_code):
             continue
-        if "considered a host variable" in finding.message and findings and findings[-1].line == finding.line:
+        is_same_place = findings and (findings[-1].line, findings[-1].header) == (
+            finding.line,
+            finding.header,
+        )
+        if "considered a host variable" in finding.message and is_same_place:
             continue  # A function with an unknown parameter type is taken for a variable.
-        if finding.line and _HOST_FUNCTION.search(finding.message) and len(host_code) < MAX_DIAGNOSTICS:
+        is_own = finding.line and not finding.header
+        if (
+            is_own
+            and finding.line
+            and _HOST_FUNCTION.search(finding.message)
+            and len(host_code) < MAX_DIAGNOSTICS
+        ):
             code = code or scan(source).code.split("\n")
             host_code.append(_function_lines(code, finding.line))
             finding.message = _host_code_message(host_code[-1])
+        elif _HOST_FUNCTION.search(finding.message):
+            finding.message = (
+                "This is a host function. If kernels call it, mark it __device__. Else remove it."
+            )
         for pattern, replacement in _HINTS:
             if match := re.fullmatch(pattern, finding.message):
                 finding.message = match.expand(replacement)
                 break
         finding.message = finding.message.replace("cuda::tiles::__1::", "ct::").replace(f"{2**64 - 1}UL", "?")
+        finding.message += f" (in {finding.header})" if finding.header else ""
         findings.append(finding)
     # A kernel that did not compile cannot be found either, and saying so would mislead.
     if any(finding.severity == "error" and not finding.is_about_launch for finding in findings):
@@ -148,8 +171,7 @@ def _parse(log: str, kernels: Mapping[str, int], ptx: str) -> Iterator[CompilerM
             else:
                 uses = re.findall(rf"at line ([0-9]{{1,9}}) of {re.escape(SOURCE_NAME)}", context)
                 finding.line = int(uses[0]) if uses else None
-                if not re.match(_MISSING, finding.message):
-                    finding.message += f" (in {match['file'].rpartition('/')[2]}, line {line})"
+                finding.header = f"{match['file'].rpartition('/')[2]}, line {line}"
             yield finding
         elif match := _PERFORMANCE_LOSS.match(head):
             yield CompilerMessage("warning", match[1])

@@ -1,6 +1,7 @@
 """Stand-ins for the headers that nvcc has and NVRTC lacks."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -19,9 +20,32 @@ _IN_THE_PRELUDE = """
 # These are empty so that the error lands on the host code that uses them, if there is any.
 _FOR_HOST_CODE = """
     chrono ctime fstream iomanip iostream memory numeric random sstream stdexcept string sys/time.h time.h
-    unistd.h vector cuda_profiler_api.h
+    unistd.h vector cuda_profiler_api.h thrust/detail/complex/stream.h
 """
 EMPTY_HEADERS = dict.fromkeys((_IN_THE_PRELUDE + _FOR_HOST_CODE).split(), "\n")
+
+_HOST_HEADER = re.compile(
+    r"""[a-z_]+
+      | (?:sys|torch|ATen|c10|pybind11|nvtx3|GL)(?:/\w+)+\.\w+
+      | (?:cublas|cudnn|cufft|cusolver|cusparse|cupti|helper_(?:cuda|functions|timer|string))\w*\.h
+      | (?:curand|nccl|nvml|nvrtc|nvToolsExt|mpi|omp|Python|pthread|ctype|errno|fcntl|getopt|malloc|memory
+          |signal|stdarg|strings|dlfcn|dirent)\.h""",
+    re.VERBOSE | re.ASCII,
+)
+_NOT_FOUND = re.compile(
+    r'^.*(?:open source file "(?P<nvrtc>[^"\n]+)".*|fatal error: (?P<gcc>\S+): No such file.*)', re.MULTILINE
+)
+MOST_MISSING = 32
+
+
+def missing_host_header(log: str) -> tuple[str, str] | None:
+    """Return the header for want of which a compile stopped, and that line of its log, if only host code needs it.
+
+    The caller tries again with an empty one, so that an `#include` that nothing uses is no error.
+    """
+    match = _NOT_FOUND.search(log)
+    name = match and (match["nvrtc"] or match["gcc"])
+    return (name, match[0]) if match and name and _HOST_HEADER.fullmatch(name) else None
 
 
 def digest_headers(directories: Sequence[Path]) -> str:

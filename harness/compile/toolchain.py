@@ -153,3 +153,7 @@ def _release_of(root: Path) -> str | None:
     except OSError:
         return None
     return f"{int(match[1]) // 1000}.{int(match[1]) % 1000 // 10}" if match else None
+
+
+if __name__ == "__main__":
+    print(find_toolchain("landlock").model_dump_json())

@@ -86,7 +86,7 @@ class Builder:
         """Return the cached binary of a source that has compiled before, recompiling if needed."""
         compiled = self.compile(load_locked_task(self.store, lock), source)
         if compiled.artifact is None:
-            raise MachineError(f"A kernel that compiled before no longer does: {_first_error(compiled)}")
+            raise MachineError(f"A kernel that compiled before no longer does: {_errors(compiled)}")
         return compiled.artifact
 
     def rebuild_with_nvcc(self, task: Task, original: Artifact) -> Compiled:
@@ -124,10 +124,8 @@ class Builder:
     def reference(self, task: Task) -> Artifact | None:
         """Return the compiled reference, or None if it is no CUDA kernel."""
         source = task.reference_source
-        if source is not None and language_of(source) != "device":
-            raise TaskError(
-                f"{task.name}/{task.reference_name} has host code. A CUDA reference needs a @launch line."
-            )
+        if source is not None and language_of(source) == "python":
+            raise TaskError(f"{task.name}/{task.reference_name} is Python. Give it a name that ends in .py.")
         return None if source is None else self._own_kernel(task, task.reference_name, source)
 
     def _job(self, source: str, include_dirs: tuple[Path, ...], allow_fast_math: bool) -> CompileJob:
@@ -177,14 +175,13 @@ class Builder:
         except SourceError as error:
             raise TaskError(f"{task.name}/{file}: {error}") from error
         if compiled.status == "unsupported" and language_of(source) != "device":
-            raise UnsupportedError(f"{task.name}/{file}: {_first_error(compiled)}")
+            raise UnsupportedError(f"{task.name}/{file}: {_errors(compiled)}")
         if compiled.artifact is None:
-            raise TaskError(f"{task.name}/{file} does not compile: {_first_error(compiled)}")
+            raise TaskError(f"{task.name}/{file} does not compile: {_errors(compiled)}")
         return compiled.artifact
 
 
-def _first_error(compiled: Compiled) -> str:
-    if not compiled.diagnostics:
-        return compiled.status
-    first = compiled.diagnostics[0]
-    return f"line {first.line}: {first.message}" if first.line else first.message
+def _errors(compiled: Compiled) -> str:
+    errors = [each for each in compiled.diagnostics if each.severity == "error"]
+    said = (f"line {each.line}: {each.message}" if each.line else each.message for each in errors)
+    return "\n  ".join(said) or compiled.status

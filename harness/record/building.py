@@ -13,7 +13,7 @@ from pathlib import Path
 
 from harness.compile import cache, diagnostics
 from harness.compile.diagnostics import CompilerMessage
-from harness.compile.headers import digest_headers
+from harness.compile.headers import MOST_MISSING, digest_headers, missing_host_header
 from harness.compile.languages import UNIT_SUFFIXES, entry_name, split_files
 from harness.launch.options import is_fast_math
 from harness.model.artifact import SOURCE_NAME, Artifact, BuildStatus, Compiled, HostCode, Kernel
@@ -146,22 +146,37 @@ class HostBuild:
             f"{SOURCES}/{name}" for name in cell.files if name.endswith(UNIT_SUFFIXES) and name != SOURCE_NAME
         ]
         command = ["sh", "-c", f'exec "$@" >{_LOG} 2>&1', "-", *self._nvcc(options), _UNIT, *units]
-        ended, failure = cell.run(command, self.host.limit_s)
-        if failure:
-            raise _Failed.over_limit(failure)
-        log = _read(cell.folder / _LOG, _LOG_BYTES).decode(errors="replace").replace(f"{SOURCES}/", "")
-        findings = []
+        has_failed, log = self._run_nvcc(cell, command)
+        findings, own = [], []
         for file, finding in read_messages(log, self.source, cell.files):
             if file == _UNIT:
                 finding.message = (
                     f"The entry point cannot be called with the task's parameters. Declare it in the main file as "
                     f"`{declaration(signature, entry)}`. It may take a last cudaStream_t."
                 )
+            elif finding.severity == "error":
+                own.append(finding)
             findings.append(finding)
-        if ended.code:
-            own = [each for each in findings if each.line and each.severity == "error"]
+        if has_failed:
             raise _Failed("compile_error", own or findings or [CompilerMessage("error", log[-500:])], log)
         return _Product(_libraries(cell), read_kernels(log), findings, log)
+
+    def _run_nvcc(self, cell: Cell, command: list[str]) -> tuple[bool, str]:
+        """Return whether the build failed, and its log. A library's header that is not installed is read as empty."""
+        missing: list[str] = []
+        while True:
+            ended, failure = cell.run(command, self.host.limit_s)
+            if failure:
+                raise _Failed.over_limit(failure)
+            log = _read(cell.folder / _LOG, _LOG_BYTES).decode(errors="replace")
+            if not ended.code or len(missing) == MOST_MISSING or not (found := missing_host_header(log)):
+                return bool(ended.code), "\n".join([*missing, log] if ended.code else [log]).replace(
+                    f"{SOURCES}/", ""
+                )
+            header = cell.folder / SOURCES / found[0]
+            header.parent.mkdir(parents=True, exist_ok=True)
+            header.touch()
+            missing.append(found[1])
 
     def _nvcc(self, options: Sequence[str]) -> list[str]:
         nvcc, virtual = find_nvcc(), self.arch.replace("sm_", "compute_")

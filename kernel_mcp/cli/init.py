@@ -32,9 +32,22 @@ _NOT_FOR_A_MANIFEST = ("cases", "data", "holdout_data", "values", "outputs", "in
 
 
 @click.command("init")
-@click.argument("kernel", required=False, type=_FILE, metavar="[KERNEL.cu]")
+@click.argument("kernel", required=False, type=_FILE, metavar="[FILE]")
 @click.option("--out", metavar="DIR", help="The task's new folder.  [default: the kernel's name]")
-@click.option("--reference", type=_FILE, metavar="FILE", help="A .cu, or a .py in NumPy or PyTorch.")
+@click.option("--entry", metavar="NAME", help="The C++ or Python function that launches the kernels.")
+@click.option("--kernel", "kernel_name", metavar="NAME", help="One kernel, such as 'scale<float, 4>'.")
+@click.option(
+    "--reference",
+    "named_reference",
+    metavar="FILE[::NAME]",
+    help="In NumPy, PyTorch, C++ on the CPU, or CUDA.",
+)
+@click.option(
+    "--bind", "binds", multiple=True, metavar="NAME=EXPR", help="An argument, as in block_size=256."
+)
+@click.option("-D", "--define", "defines", multiple=True, metavar="NAME[=VALUE]", help="A macro.")
+@click.option("--options", "compile_options", multiple=True, metavar="TEXT", help="Such as --use_fast_math.")
+@click.option("--setup", metavar="CALL", help="A call to make once before the entry, such as 'init(4)'.")
 @click.option("--launch", multiple=True, metavar="RULE", help="Such as '<<<ceil_div(n, 256), 256>>>'.")
 @click.option("--reference-launch", multiple=True, metavar="RULE", help="A CUDA reference's, if it differs.")
 @click.option("--data", multiple=True, metavar="[NAME=]FILE[:KEY]", help="Inputs, and any saved outputs.")
@@ -60,12 +73,12 @@ _NOT_FOR_A_MANIFEST = ("cases", "data", "holdout_data", "values", "outputs", "in
 @click.option("--atol", type=_TOLERANCE, metavar="X", help="[default: from the measured error]")
 @click.option("--rtol", type=_TOLERANCE, metavar="X", help="[default: from the output's type]")
 @click.option(
-    "--include", "include_dirs", multiple=True, type=_FOLDER, metavar="DIR", help="A folder of headers."
+    "-I", "--include", "include_dirs", multiple=True, type=_FOLDER, metavar="DIR", help="A folder of headers."
 )
 @click.option("--vendor", type=_FILE, metavar="FILE", help="A library call to time beside the kernels.")
 @click.option("--description", metavar="TEXT", help="What it computes, for the agent.")
 @click.option("--signature", metavar="TEXT", help="[default: read from the kernel]")
-@click.option("--initial-kernel", type=_FILE, metavar="FILE", help="The same as KERNEL.cu.")
+@click.option("--initial-kernel", type=_FILE, metavar="FILE", help="The same as FILE.")
 @click.option("--input-cases", type=_FILE, metavar="FILE", help="Agentic CUDA Optimizer's input_cases.json.")
 @click.option("--config", type=_FILE, metavar="FILE", help="Agentic CUDA Optimizer's configuration.")
 @click.option("--max-iterations", type=click.IntRange(min=1), metavar="N", help="For the printed next step.")
@@ -75,7 +88,7 @@ _NOT_FOR_A_MANIFEST = ("cases", "data", "holdout_data", "values", "outputs", "in
 def init(
     kernel: Path | None,
     out: str | None,
-    reference: Path | None,
+    named_reference: str | None,
     vendor: Path | None,
     initial_kernel: Path | None,
     input_cases: Path | None,
@@ -88,12 +101,15 @@ def init(
     """Make a checked task from a kernel, and shapes or data.
 
     \b
+    kernel-mcp init scale.cu --entry run_scale --reference scale.cu::scale_cpu --case n=1000000
     kernel-mcp init scale.cu --launch '<<<ceil_div(n, 256), 256>>>' --case n=1000000
     """
     request = SuiteRequest.take(asked)
     kernelbench = request.kernelbench
     if kernel and initial_kernel:
-        raise click.UsageError("Give the kernel once: as KERNEL.cu, or with --initial-kernel.")
+        raise click.UsageError("Give the kernel once: as FILE, or with --initial-kernel.")
+    path, _, asked["reference_name"] = (named_reference or "").partition("::")
+    reference = _reference_file(path, kernel or initial_kernel) if named_reference else None
     saved = Configuration.read(config) if config else Configuration()
     kernel, reference = kernel or initial_kernel or saved.initial_kernel, reference or saved.reference
     manifest = InputCases.read(input_cases) if input_cases else saved.manifest
@@ -144,6 +160,15 @@ def init(
     words = ["config", "claude-code", out or named.stem]
     step = command_line(*words, *(["--max-iterations", iterations] if iterations else [])).strip("`")
     output.print_json(_document(made, step)) if as_json else _show(made, step)
+
+
+def _reference_file(written: str, kernel: Path | None) -> Path:
+    """Return the file that `--reference` names. `::NAME` alone is in the kernel's own file."""
+    if not written and kernel:
+        return kernel
+    if not Path(written).is_file():
+        raise click.BadParameter(f"File {written!r} does not exist.", param_hint="'--reference'")
+    return Path(written)
 
 
 def _document(made: Made, step: str) -> dict[str, Any]:

@@ -4,9 +4,11 @@ import copy
 import dataclasses
 from collections.abc import Iterator, Sequence
 
+from harness.model.dtypes import ELEMENT_TYPES
 from harness.model.errors import HoldoutError
 from harness.model.locked_task import LockedTask
 from harness.referee import Referee
+from harness.sources import language_of
 from harness.task.coverage import checked_domain, hidden
 from kernel_mcp.drafting.cuda_files import zeroing
 from kernel_mcp.drafting.draft import Draft, DraftCase
@@ -105,13 +107,13 @@ class DraftChecker:
         if not smaller:
             return
         scalars = next((each for each in smaller if proposer.nbytes(each) <= _STAND_IN_BYTES), smaller[-1])
-        settings = copy.deepcopy(draft.settings)
+        settings, choice = copy.deepcopy(draft.settings), draft.choice
         code = {file: draft.get(file) for file in ("initial.cu", "reference.cu") if file in settings.values()}
         self._own = [*own, DraftCase("correctness", scalars)]
         try:
             self._choose_reading()
         except UnfitError as error:
-            draft.settings, self._own, self._measured = settings, own, []
+            draft.settings, draft.choice, self._own, self._measured = settings, choice, own, []
             for file, text in code.items():
                 draft.put(file, text)
             draft.notes.append(f"A smaller case fails, so the scored one may too. {error}")
@@ -151,9 +153,19 @@ class DraftChecker:
         # The starting kernel comes last: zeroing that it does not need would flatter every candidate.
         for role in ("reference", "initial") if outputs and draft.may_need_zeros else ():
             if (file := draft.settings.get(role, "")).endswith(".cu"):
-                draft.put(file, zeroing(draft.get(file), outputs))
+                sizes = {name: self._bytes_of(name) for name in outputs}
+                draft.put(file, zeroing(draft.get(file), sizes))
+                if role == "initial" and draft.choice:
+                    draft.choice = draft.choice.model_copy(update={"zeroed": sizes})
+                how = "clears them" if language_of(draft.get(file)) == "cuda" else "has @zero"
                 timed = " That is timed, for candidates too." if role == "initial" else ""
-                yield f"{file} needs zeros in {', '.join(outputs)}, so it now has @zero.{timed}"
+                yield f"{file} needs zeros in {', '.join(outputs)}, so it now {how}.{timed}"
+
+    def _bytes_of(self, name: str) -> str:
+        """Return a C expression for a buffer's size in bytes."""
+        pointer = self._draft.signature.pointers[name]
+        axes = (f"(size_t)({axis})" for axis in self._draft.buffers[name].shape)
+        return " * ".join([*axes, str((pointer.item or ELEMENT_TYPES[pointer.dtype]).size)])
 
     def _shuffle_rows(self) -> None:
         """The kernel has just been right on drawn values, so it will be on the author's rows in any order."""

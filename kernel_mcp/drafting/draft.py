@@ -11,6 +11,7 @@ from harness.task import Purpose, Task, load_task
 from harness.task.domain import Domain, domain_fields
 from harness.task.load import TASK_FILE
 from harness.task.signature import Signature, parse_signature
+from kernel_mcp.drafting.choice import Choice
 from kernel_mcp.drafting.options import Scalars
 
 
@@ -45,6 +46,19 @@ class DraftCase:
         return bool(self.reason)
 
 
+@dataclass(frozen=True)
+class CodeOrigin:
+    """Where a draft's CUDA file comes from."""
+
+    name: str
+    shift: int
+    """How many lines were put above the author's first."""
+    lines: int
+    """How many of the author's lines follow."""
+    hint: str
+    """What to add if it does not compile."""
+
+
 @dataclass
 class Draft:
     """A task that is still being decided, with notes on what was guessed."""
@@ -76,6 +90,9 @@ class Draft:
     """What may have been guessed wrongly, and how to correct it. They are told only if the draft fails."""
     notes: list[str] = field(default_factory=list)
     """What was decided for the author. No note describes a holdout."""
+    choice: Choice | None = None
+    """How the starting kernel was cut from the author's CUDA file."""
+    origins: dict[str, CodeOrigin] = field(default_factory=dict)
 
     @property
     def signature(self) -> Signature:

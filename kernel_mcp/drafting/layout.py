@@ -49,8 +49,7 @@ def lay_out(draft: Draft, options: InitOptions) -> None:
     written = [name for name, direction in directions.items() if direction != "input"]
     is_saved = options.reference is None and any(_saved(draft, name, arrays) for name in written)
     if is_saved:
-        del draft.settings["reference"]
-        (draft.folder / "reference.cu").unlink()
+        (draft.folder / draft.settings.pop("reference")).unlink(missing_ok=True)
         if others:
             raise TaskError("Saved outputs answer one case. Give one case, or a reference.")
     elif options.reference is None:

@@ -12,6 +12,7 @@ from harness.model.locked_task import LockedTask
 from harness.referee import Referee
 from harness.task import Task, load_task
 from kernel_mcp.drafting.checker import DraftChecker
+from kernel_mcp.drafting.compiling import require_compiling
 from kernel_mcp.drafting.draft import Draft
 from kernel_mcp.drafting.importers.experiment import InputCases, lay_out_experiment
 from kernel_mcp.drafting.layout import lay_out, mark_static, read_asked_domain
@@ -71,6 +72,7 @@ def _settle(
         read_asked_domain(draft, options)
     except TaskError as error:
         raise TaskError(as_it_will_be(error)) from None
+    require_compiling(draft, referee)
     try:
         return DraftChecker(draft, referee, options.atol, options.rtol).settle(), list(
             map(as_it_will_be, draft.notes)

@@ -67,6 +67,13 @@ class InitOptions:
     ranges: Sequence[str] = ()
     statics: Sequence[str] = ()
     types: Sequence[str] = ()
+    entry: str | None = None
+    kernel_name: str | None = None
+    reference_name: str | None = None
+    binds: Sequence[str] = ()
+    defines: Sequence[str] = ()
+    compile_options: Sequence[str] = ()
+    setup: str | None = None
 
 
 def assignments(entries: Sequence[str], known: Collection[str], what: str, example: str) -> dict[str, str]:

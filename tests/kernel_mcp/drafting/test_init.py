@@ -206,7 +206,7 @@ def test_host_code_is_left_out_and_headers_come_along_from_a_file_as_windows_sav
         "other",
         out="ma tâche",
     )
-    assert "as host code: run, bench, main" in said
+    assert "as it is not reached: run, bench, main" in said
     assert made["include_dirs"] == ["include", "include-1"]
     assert not list(Path("ma tâche").rglob("secret.py"))
 
@@ -240,8 +240,8 @@ def test_a_launch_for_one_of_several_kernels_is_taken_whole():
         (["rows.cu", "--data", "x=square.npy", "--case", "rows=4,cols=4"], "could be rows or cols"),
         (["rows.cu", "--case", "rows=4,cols=4"], "The size of x is not known"),
         (["rows.cu", "--reference", "two.py"], "one named reference"),
-        (["template.cu"], "the instance as --launch"),
-        (["two.cu"], "has several kernels"),
+        (["template.cu"], "a template over <int N>. Give the instance, as in --kernel"),
+        (["two.cu"], "has several kernels. Choose one with --kernel: scale, other"),
         (["--reference", "two.py"], "no kernel to start from"),
         (["rows.cu", "--shrink", "2"], "are for --kernelbench"),
         ([*SCALING, "--range", "n=1-512"], "as in n=1..8192"),
@@ -259,7 +259,7 @@ def test_bad_input_names_its_cause_and_writes_nothing(init, words, cause):
     write(
         scale_cu=SCALE,
         rows_cu=ROWS,
-        two_cu=SCALE + ROWS,
+        two_cu=SCALE + SCALE.replace("void scale", "void other"),
         weights_pt="",
         odd_bin="12345",
         two_py="def a(): ...\ndef b(): ...",

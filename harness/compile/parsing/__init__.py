@@ -1,0 +1,1 @@
+"""Asks clang what a CUDA or C++ file declares."""

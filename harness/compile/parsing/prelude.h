@@ -1,0 +1,24 @@
+// What nvcc and NVRTC give every file, as far as clang needs it to read declarations.
+
+#ifdef __CUDACC_RTC__
+typedef __SIZE_TYPE__ size_t;
+typedef __PTRDIFF_TYPE__ ptrdiff_t;
+#define NULL 0
+#include <vector_types.h>
+#include <driver_types.h>
+#include <kernel_mcp/prelude.cuh>
+#else
+#include <stddef.h>
+#include <stdint.h>
+#include <cuda_runtime.h>
+#endif
+
+#define __tile_global__ __attribute__((global))
+#define __tile__ __attribute__((device))
+#undef __noinline__
+#undef __managed__
+#define __managed__ __attribute__((device))
+
+extern const __attribute__((device)) uint3 threadIdx, blockIdx;
+extern const __attribute__((device)) dim3 blockDim, gridDim;
+extern "C" int cudaConfigureCall(dim3, dim3, size_t = 0, void* = 0);

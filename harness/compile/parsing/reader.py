@@ -1,0 +1,199 @@
+"""The parser's own process. It reads a request as JSON, and prints an `Outline`.
+
+It imports little, since it starts anew for each file.
+"""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from clang import cindex
+from clang.cindex import Cursor, CursorKind
+
+from harness.compile.parsing import cursors
+from harness.compile.parsing.cursors import Data, children, describe_type, kind_of, span_of
+from harness.compile.parsing.pieces import ParsedFile, decoded
+from harness.compile.parsing.tokens import names_in
+from harness.sandbox import landlock
+
+_PRELUDE = Path(__file__).with_name("prelude.h")
+_KEEP_GOING = 0x200
+"""libclang's flag to go on after a missing header."""
+_PROBE = "__kernel_mcp_probe_"
+_MEMORY_BYTES = 4 << 30
+_FLAGS = (
+    *("-xcuda", "--cuda-device-only", "--cuda-gpu-arch=sm_90", "-nocudainc", "-nocudalib", "-nostdinc"),
+    *("-std=c++20", "-w", "-ferror-limit=0", "-fno-spell-checking", "-U__CUDA__", "-D__CUDACC__"),
+)
+
+
+class _Reading:
+    """One parse of a request's source."""
+
+    def __init__(self, request: Data, more_flags: Iterable[str] = ()) -> None:
+        self._request, self._main = request, request["path"]
+        self._asked = [*request["types"], *(f"decltype({name})" for name in request["instances"])]
+        # The semicolon ends whatever the source left open.
+        probes = "".join(f"\n;using {_PROBE}{number} = {text};" for number, text in enumerate(self._asked))
+        self._source = request["source"].encode()
+        self._unit = cindex.Index.create().parse(
+            self._main,
+            [*_FLAGS, *request["flags"], "-include", str(_PRELUDE), *more_flags],
+            [(self._main, self._source + b"\n" + probes.encode())],
+            cindex.TranslationUnit.PARSE_DETAILED_PROCESSING_RECORD | _KEEP_GOING,
+        )
+        self._files = {self._main: ParsedFile(self._main, self._source.decode("latin-1"))}
+        self._probes: dict[str, Cursor] = {}
+        self._collect(self._unit.cursor)
+        self.has_gaps = any(each["is_missing"] for file in self._files.values() for each in file.includes)
+
+    def outline(self) -> Data:
+        files, macros = self._files.values(), dict[str, set[str]]()
+        for file in files:
+            file.divide(cursors.skipped_ranges(self._unit, file.path))
+            for name, body in file.macros():
+                macros.setdefault(name, set()).update(body)
+        pasting = {"##"}
+        while more := {name for name, body in macros.items() if body & pasting} - pasting:
+            pasting |= more
+        inlined = {file.path: names_in(file.tokens) for file in files}
+        errors = [each for each in self._unit.diagnostics if each.severity >= each.Error]
+        self._errors = [(each.location, each.spelling) for each in errors if each.location.file]
+        answers = [self._answer(number) for number in range(len(self._asked))]
+        types, instances = self._request["types"], self._request["instances"]
+        return {
+            "files": [file.outline(pasting, inlined, self.has_gaps) for file in files],
+            "functions": [function for file in files for function in self._functions(file)],
+            "macros": {name: sorted(body) for name, body in macros.items()},
+            "types": dict(zip(types, answers, strict=False)),
+            "instances": dict(zip(instances, answers[len(types) :], strict=True)),
+        }
+
+    def _collect(self, scope: Cursor) -> None:
+        for cursor in scope.get_children():
+            location = cursor.location
+            if location.is_in_system_header or not location.file or location.file.name == str(_PRELUDE):
+                continue
+            file, kind = self._file(location.file.name), kind_of(cursor)
+            if location.offset >= len(file.text):
+                self._probes[cursor.spelling] = cursor
+            elif kind in (CursorKind.NAMESPACE, CursorKind.LINKAGE_SPEC):
+                file.scopes.append(cursor)
+                self._collect(cursor)
+            elif kind == CursorKind.MACRO_INSTANTIATION:
+                file.macro_uses.append(span_of(cursor))
+            elif kind == CursorKind.MACRO_DEFINITION:
+                file.active.append(location.offset)
+            elif kind == CursorKind.INCLUSION_DIRECTIVE:
+                file.includes.append(self._include(cursor))
+            elif not kind.is_attribute():
+                file.declarations.append(cursor)
+
+    def _file(self, name: str) -> ParsedFile:
+        path = name if name == self._main else os.path.realpath(name)
+        if path not in self._files:
+            self._files[path] = ParsedFile(path, Path(path).read_bytes().decode("latin-1"))
+        return self._files[path]
+
+    def _include(self, cursor: Cursor) -> Data:
+        try:
+            name = cursor.get_included_file().name
+        except AssertionError:  # This is how the bindings say that there is no file.
+            name = None
+        is_own = name and not any(name.startswith(f"{folder}/") for folder in self._request["system"])
+        return {
+            "span": span_of(cursor),
+            "line": cursor.location.line,
+            "written": cursor.spelling,
+            "path": self._file(name).path if is_own else None,
+            "is_missing": name is None and cursor.spelling not in self._request["built_in"],
+        }
+
+    def _functions(self, file: ParsedFile) -> Iterator[Data]:
+        for cursor in file.declarations:
+            if kind_of(cursor) not in cursors.FUNCTIONS or cursors.is_method(cursor):
+                continue
+            if not (bodies := children(cursor, CursorKind.COMPOUND_STMT)):
+                continue
+            start, opened = span_of(cursor)[0], span_of(bodies[0])[0]
+            template = [span_of(each) for each in children(cursor, *cursors.TEMPLATE_PARAMETERS)]
+            is_specialised = cindex.conf.lib.clang_getSpecializedCursorTemplate(cursor) is not None
+            if is_specialised and not template:
+                continue
+            first = cursor.canonical  # Default arguments are usually in the prototype.
+            parameters = children(cursor, CursorKind.PARM_DECL)
+            yield {
+                "name": cursors.qualified_name(cursor),
+                "side": file.side_of(cursor),
+                "path": file.path,
+                "offset": cursor.location.offset,
+                "line": cursor.location.line,
+                "template": decoded(", ".join(file.text[start:end] for start, end in template)),
+                "arguments": [
+                    {
+                        "name": each.spelling or earlier.spelling,
+                        "type": describe_type(each.type),
+                        "default": self._default(each) or self._default(earlier),
+                    }
+                    for each, earlier in zip(parameters, children(first, CursorKind.PARM_DECL), strict=False)
+                ],
+                "result": describe_type(cursor.result_type),
+                "comment": decoded(file.comment_above(start)),
+                "errors": [
+                    f"{Path(file.path).name}, line {place.line}: {message}"
+                    for place, message in self._errors
+                    if start <= place.offset < opened and self._file_at(place) is file
+                ],
+            }
+
+    def _file_at(self, place: cindex.SourceLocation) -> ParsedFile | None:
+        name = place.file.name
+        return self._files.get(name) or self._files.get(os.path.realpath(name))
+
+    def _default(self, parameter: Cursor) -> str | None:
+        file, (start, end) = self._file_at(parameter.location), span_of(parameter)
+        sign = next((t for t in file.between(start, end) if t.text == "="), None) if file else None
+        return " ".join(decoded(file.text[sign.end : end]).split()) if file and sign else None
+
+    def _answer(self, number: int) -> Data | list[Data] | str:
+        line = self._source.count(b"\n") + 3 + number
+        errors = [text for place, text in self._errors if (place.file.name, place.line) == (self._main, line)]
+        if errors or (probe := self._probes.get(f"{_PROBE}{number}")) is None:
+            return re.sub(r"; did you mean.*", "", errors[0]) if errors else "it cannot be read"
+        named = probe.underlying_typedef_type
+        if number < len(self._request["types"]):
+            return describe_type(named)
+        function = named.get_canonical()
+        return [describe_type(each) for each in (function.get_result(), *function.argument_types())]
+
+
+def _outline(request: Data) -> Data:
+    reading = _Reading(request)
+    # PyTorch's and cuBLAS's headers bring the narrow floats with them.
+    return (_Reading(request, ["-include", "cuda_fp8.h"]) if reading.has_gaps else reading).outline()
+
+
+def main() -> None:
+    request = json.load(sys.stdin)
+    cindex.Index.create()  # Loads the library while files can still be opened.
+    readable = [Path(folder) for folder in (*request["system"], _PRELUDE.parent)]
+    is_confined = request["is_confined"] and landlock.landlock_version()
+    try:
+        outline = landlock.run_confined(
+            lambda: _outline(request),
+            access=landlock.FileAccess(read=readable) if is_confined else None,
+            timeout_s=request["timeout_s"],
+            memory_bytes=_MEMORY_BYTES,
+        )
+    except TimeoutError:
+        sys.exit(f"it took over {request['timeout_s']:g} s")
+    except landlock.ChildDied:
+        sys.exit("the parser crashed, or ran out of memory")
+    json.dump(outline, sys.stdout)
+
+
+if __name__ == "__main__":
+    main()

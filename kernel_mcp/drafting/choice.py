@@ -1,0 +1,26 @@
+"""What was chosen of a user's source file."""
+
+from pydantic import Field
+
+from harness.model.frozen import Frozen
+
+
+class Choice(Frozen):
+    """All that turns a file into a candidate. The same choice can be applied to the file again after an edit."""
+
+    kernel: str | None = None
+    """A kernel, or an instance of a template."""
+    entry: str | None = None
+    """A host function, or an instance of a template."""
+    signature: str = ""
+    launch: tuple[str, ...] = ()
+    binds: dict[str, str] = Field(default_factory=dict)
+    """The expression that is passed for each parameter that is not the task's."""
+    defines: tuple[str, ...] = ()
+    include_dirs: tuple[str, ...] = ()
+    options: str = ""
+    """What goes in an `@options` line."""
+    setup: str = ""
+    """A call that is made once, before the entry's first."""
+    zeroed: dict[str, str] = Field(default_factory=dict)
+    """The outputs that are cleared first, each with an expression for its size in bytes."""

@@ -1,0 +1,27 @@
+"""Compiles a draft's CUDA code first, so that its errors come at once, each at its place in the author's files."""
+
+from harness.model.artifact import Diagnostic
+from harness.referee import Referee
+from kernel_mcp.drafting.draft import CodeOrigin, Draft
+from kernel_mcp.drafting.probing import UnfitError
+
+
+def require_compiling(draft: Draft, referee: Referee) -> None:
+    """Raise `UnfitError` with the compiler's errors, if there are any."""
+    for name, origin in draft.origins.items():
+        if not (draft.folder / name).exists():
+            continue
+        compiled = referee.compile(draft.save(), draft.get(name))
+        if compiled.status == "compile_error":
+            errors = [_placed(each, origin) for each in compiled.diagnostics if each.severity == "error"]
+            errors += [f"The compiler says {more} more." for more in [compiled.omitted_diagnostics] if more]
+            raise UnfitError("\n  ".join([f"{origin.name} does not compile:", *errors, origin.hint]).rstrip())
+
+
+def _placed(error: Diagnostic, origin: CodeOrigin) -> str:
+    if not error.line:
+        return error.message
+    line = error.line - origin.shift
+    if 1 <= line <= origin.lines:
+        return f"{origin.name}, line {line}: {error.message}"
+    return f"In `{error.text}`, which is written from the options: {error.message}"

@@ -1,0 +1,193 @@
+"""Finds the function that the author named, among those that a source defines."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.common.text import did_you_mean
+from harness.model.errors import TaskError
+from harness.sources import Outline, ParsedArgument, ParsedFunction, ParsedType, clean_source, read_outline
+from kernel_mcp.drafting.choice import Choice
+from kernel_mcp.drafting.options import SourceFile
+
+_NAMED = re.compile(r"(?:::)?(?P<name>\w+(?:::\w+)*)\s*(?P<instance><.*>)?(?::(?P<line>\d+))?")
+_MOST_LISTED = 12
+
+
+@dataclass(frozen=True)
+class Chosen:
+    """A function, or one instance of a template."""
+
+    function: ParsedFunction
+    call: str
+    """How code outside any namespace names it."""
+    arguments: tuple[ParsedArgument, ...]
+    result: ParsedType
+
+    @property
+    def name(self) -> str:
+        return plain_name(self.function.name)
+
+
+@dataclass(frozen=True)
+class ParsedSource:
+    """A user's CUDA or C++ file, as the compiler that will build it sees it."""
+
+    file: SourceFile
+    choice: Choice
+    has_host: bool
+    types: tuple[str, ...] = ()
+    """Types to look up in it."""
+    named: str | None = None
+    """The function that will be chosen, if that is known. Naming a template's instance here saves a second parse."""
+
+    @functools.cached_property
+    def text(self) -> str:
+        return clean_source(self.file.text)
+
+    @functools.cached_property
+    def outline(self) -> Outline:
+        named = _NAMED.fullmatch((self.named or "").strip())
+        return read_outline(
+            self.text,
+            self.file.name,
+            self.file.folder,
+            has_host=self.has_host,
+            defines=self.choice.defines,
+            include_dirs=[Path(each) for each in self.choice.include_dirs],
+            types=self.types,
+            instances=[named["name"] + named["instance"]] if named and named["instance"] else [],
+        )
+
+    @property
+    def kernels(self) -> list[ParsedFunction]:
+        """The file's own kernels, or those of its headers if it has none."""
+        found = [each for each in self.outline.functions if each.side == "kernel"]
+        return [each for each in found if each.path == self.outline.files[0].path] or found
+
+    @property
+    def launchers(self) -> list[ParsedFunction]:
+        """The file's functions that launch a kernel, and whose parameters a task could supply."""
+        main = self.outline.files[0]
+        kernels = {plain_name(each.name) for each in self.outline.functions if each.side == "kernel"}
+        spans = [piece.span for piece in main.pieces if piece.launches or kernels & {*piece.mentions}]
+        return [
+            each
+            for each in self.outline.functions
+            if (each.side, each.path) == ("host", main.path)
+            and each.name != "main"
+            and not each.errors
+            and any(argument.type.kind == "pointer" for argument in each.arguments)
+            and any(start <= each.offset < end for start, end in spans)
+        ]
+
+    @property
+    def missing(self) -> list[str]:
+        """Each header that was not found, and where it is included."""
+        found = {
+            include.written: f"{include.written} ({Path(file.path).name}, line {include.line})"
+            for file in reversed(self.outline.files)
+            for include in file.includes
+            if include.is_missing
+        }
+        return sorted(found.values())
+
+    @property
+    def missing_hint(self) -> str:
+        if not self.missing:
+            return ""
+        return (
+            f"These headers were not found: {listed(self.missing)}. "
+            "If the code needs one, give its folder with --include."
+        )
+
+    def choose(self, written: str, option: str) -> Chosen:
+        """Return the function that an option names, as `NAME`, `NAME<ARGUMENTS>`, or either with `:LINE`."""
+        if not (named := _NAMED.fullmatch(written.strip())):
+            raise TaskError(
+                f"{option} cannot be {written[:80]!r}. Give a name, such as scale or 'scale<float, 4>'."
+            )
+        function, instance = self._find(named, option), named["instance"] or ""
+        where = f"{function.name} ({Path(function.path).name}, line {function.line})"
+        if function.errors:
+            errors = "".join(f"\n  {error}" for error in dict.fromkeys(function.errors))
+            takes_tensors = option == "--entry" and re.search(r"'(?:at|torch|c10)\b", errors)
+            advice = (
+                "A launcher that takes PyTorch's tensors cannot be an entry. Give its kernel with --kernel and "
+                "--launch, or a Python function that calls it."
+                if takes_tensors
+                else self.missing_hint
+            )
+            raise TaskError(f"The declaration of {function.name} cannot be read:{errors}\n{advice}".strip())
+        if not function.template:
+            return Chosen(function, function.name, _with_names(function.arguments), function.result)
+        if not instance:
+            raise TaskError(
+                f"{where} is a template over <{function.template}>. Give the instance, as in "
+                f"{option} '{plain_name(function.name)}<...>'."
+            )
+        call = function.name + instance
+        source = self if call in self.outline.instances else dataclasses.replace(self, named=call)
+        if isinstance(types := source.outline.instances[call], str):
+            raise TaskError(
+                f"{call} is no instance of {where}, a template over <{function.template}>: {types}."
+            )
+        if len(types) != len(function.arguments) + 1:
+            raise TaskError(f"{where} has a pack of parameters, which have no names. Give a --signature.")
+        pairs = zip(function.arguments, types[1:], strict=True)
+        arguments = [each.model_copy(update={"type": real}) for each, real in pairs]
+        return Chosen(function, call, _with_names(arguments), types[0])
+
+    def _find(self, named: re.Match[str], option: str) -> ParsedFunction:
+        name, functions = named["name"], self.outline.functions
+        found = [each for each in functions if each.name == name]
+        found = found or [each for each in functions if each.name.endswith(f"::{name}")]
+        sides = {"--kernel": ("kernel",), "--entry": ("host",)}.get(option, ("host", "kernel", "device"))
+        if found and not any(each.side in sides for each in found):
+            raise TaskError(_OTHER_SIDE[found[0].side].format(name=name))
+        found = [each for each in found if each.side in sides]
+        found = [each for each in found if bool(each.template) == bool(named["instance"])] or found
+        if not found:
+            offered = self.kernels if option == "--kernel" else self.launchers if option == "--entry" else []
+            names = [plain_name(each.name) for each in offered]
+            known = names or [plain_name(each.name) for each in functions if each.side in sides]
+            advice = did_you_mean(name, known) or (f" It has {listed(names)}." if names else "")
+            raise TaskError(f"{self.file.name} defines no {name}.{advice} {self.missing_hint}".strip())
+        if named["instance"] and not found[0].template:
+            raise TaskError(f"{name} is no template. Give {option} {name}.")
+        at_line = [each for each in found if not named["line"] or each.line == int(named["line"])]
+        if len(at_line) != 1:
+            lines = "".join(
+                f"\n  line {each.line}: {each.name}({', '.join(a.type.spelling for a in each.arguments)})"
+                for each in found
+            )
+            raise TaskError(f"Say which {name}, by its line, as in {option} {name}:{found[0].line}.{lines}")
+        return at_line[0]
+
+
+_OTHER_SIDE = {
+    "kernel": "{name} is a kernel. Give it with --kernel and --launch, or give --entry the function that launches it.",
+    "host": "{name} is a host function. If it launches the kernel, give it with --entry, and no --launch.",
+    "device": "{name} is a function for kernels to call. Give --kernel a __global__ function, or --entry its launcher.",
+}
+
+
+def plain_name(name: str) -> str:
+    """Return a function's name without namespaces or template arguments."""
+    return name.partition("<")[0].rpartition("::")[2].strip()
+
+
+def listed(names: Iterable[str]) -> str:
+    names = list(dict.fromkeys(names))
+    rest = len(names) - _MOST_LISTED
+    return ", ".join(names[:_MOST_LISTED]) + (f" and {rest} more" if rest > 0 else "")
+
+
+def _with_names(arguments: Sequence[ParsedArgument]) -> tuple[ParsedArgument, ...]:
+    return tuple(
+        each if each.name else each.model_copy(update={"name": f"unnamed{number}"})
+        for number, each in enumerate(arguments, 1)
+    )
