@@ -24,6 +24,7 @@ from kernel_mcp.session.account import SessionAccount, SubmissionNote
 from kernel_mcp.session.edits import apply_edits
 from kernel_mcp.session.languages import Languages
 from kernel_mcp.session.replies import feedback, next_steps
+from kernel_mcp.session.replies.abridging import abridge
 from kernel_mcp.session.replies.brief import brief
 from kernel_mcp.session.replies.fields import (
     REPEATED,
@@ -74,7 +75,9 @@ class Session:
         """Return the reply of `start_session`: the brief, and any progress so far."""
         state = self._require_open()
         so_far = progress(state, room=_RESUMED_HISTORY_BYTES) if state.submissions else {}
-        return self._reply(state, "ok", self.brief() | so_far, next_steps.after_start(state))
+        return self._reply(
+            state, "ok", abridge(self.brief(), self.id) | so_far, next_steps.after_start(state)
+        )
 
     def compile(
         self,

@@ -266,10 +266,11 @@ def _keep_published_terms(
 
 def _description(name: str, text: str, traced: TracedProblem, sizes: Sizes) -> str:
     terms = traced.terms
-    precision = {"fp32": "float32 with TF32 off", "tf32": "float32, with TF32 in convolutions"}
+    words = {"fp32": "float32 with TF32 off", "tf32": "float32, with TF32 in convolutions"}
+    precision = words.get(terms["precision"], terms["precision"])
     lines = [
-        f"Model.forward of {name}, in {terms['mode']} mode and {precision.get(terms['precision'], terms['precision'])}."
-        f" The baseline is PyTorch. The sizes are {_listed(sizes) or 'as written'}, whatever the file says, except "
+        f"Model.forward of {name}, in {terms['mode']} mode and {precision}.",
+        f"The baseline is PyTorch. The sizes are {_listed(sizes) or 'as written'}, whatever the file says, except "
         "that a scalar of the signature takes each case's value.",
         "In Python you may define `class ModelNew(nn.Module)` in place of `run`, with Model's constructor and forward "
         "arguments.",
@@ -286,7 +287,7 @@ def _description(name: str, text: str, traced: TracedProblem, sizes: Sizes) -> s
         )
     if changed := [name for name, each in traced.tensors.items() if each.direction == "inout"]:
         lines.append(f"A call also updates {', '.join(changed)}, as Model's does.")
-    return "\n".join([*lines, "", text])
+    return "\n".join([*lines, "The problem follows. It is also the header problem.py.", "", text])
 
 
 def _shrunk(size: Any, shrink: int) -> Any:

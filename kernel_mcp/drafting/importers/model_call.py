@@ -162,7 +162,10 @@ class Problem:
             with seeded(for_inputs), on_device(device):
                 found |= self.named(list(self.names["get_inputs"]()))
         if self.terms.get("has_seed") and (wanted is None or {SEED, *map(buffer_name, paths)} & set(wanted)):
-            state = state_of(self.build(for_weights))
+            # Weights are drawn on the host, as a ModelNew's are. Carried state alone is quicker to draw in place.
+            is_state_alone = wanted is not None and SEED not in wanted and self.terms["is_plain"]
+            torch.manual_seed(for_weights)
+            state = state_of(self.build(for_weights, device if is_state_alone else "cpu"))
             for path in self.terms["perturbed"]:
                 state[path] = self.perturb(path, state[path], for_weights)
             found |= {buffer_name(path): state[path] for path in paths}

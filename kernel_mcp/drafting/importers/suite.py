@@ -118,4 +118,6 @@ def _write(entry: SuiteEntry, hidden: Path, out: Path, writer: Any) -> None:
         writer.send(Imported(entry.name, None, *sizes, notes, time.process_time()))
     except Exception as error:
         cause = plain(error) if isinstance(error, TaskError) else f"{type(error).__name__}: {plain(error)}"
+        if isinstance(missing := error.__cause__, ModuleNotFoundError):
+            cause += f". Install {missing.name} beside kernel-mcp."
         writer.send(Imported(entry.name, cause, cpu_s=time.process_time()))

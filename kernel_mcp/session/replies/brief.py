@@ -38,8 +38,9 @@ def brief(
         }
         tolerances = {
             own.name: {"atol": own.atol, "rtol": own.rtol}
+            | ({"max_mismatches": own.max_mismatches} if own.max_mismatches != usual.max_mismatches else {})
             for own, usual in zip(case.buffers, first.buffers, strict=True)
-            if (own.atol, own.rtol) != (usual.atol, usual.rtol)
+            if (own.atol, own.rtol, own.max_mismatches) != (usual.atol, usual.rtol, usual.max_mismatches)
         }
         baseline_ms = lock.calibration.baseline_ms.get(case.index)
         cases.append(

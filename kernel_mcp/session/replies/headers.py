@@ -24,11 +24,11 @@ def locked_headers(task: Task, lock: LockedTask) -> dict[str, Path]:
 
 
 def header_fields(task: Task, lock: LockedTask, session: str) -> Document:
-    """Return the brief's `headers`: each one's name and URI, and the text of those that are small."""
+    """Return the brief's `headers`: each one's name and URI, and the text of small ones for C++."""
     entries, room = [], _SHOWN_BYTES
     for name, file in locked_headers(task, lock).items():
         uri = f"kernel://sessions/{session}/headers/{quote(name, errors='replace')}"
         entries.append({"name": name.encode(errors="replace").decode(), "uri": uri})
-        if (size := file.stat().st_size) <= room:
+        if (size := file.stat().st_size) <= room and file.suffix not in (".py", ".json"):
             entries[-1]["text"], room = decode_text(file.read_bytes()), room - size
     return {"headers": entries} if entries else {}

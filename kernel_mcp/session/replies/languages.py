@@ -14,7 +14,7 @@ _CUDA = (
     "GPU's. `// @entry NAME` gives it another name, and `// @file NAME` starts another file."
 )
 _PYTHON = (
-    "Triton, load_inline, CuPy or anything else installed. Define `def run({})`: it gets the contiguous GPU tensors "
+    "Triton, load_inline, CuPy or anything else installed. Define `def run({})`: it gets the GPU tensors "
     "and scalars that it names, and writes the outputs in place or returns them. `# @file NAME` starts another file."
 )
 _RULES = (
