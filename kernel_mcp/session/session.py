@@ -33,9 +33,11 @@ from kernel_mcp.session.replies.fields import (
     final_fields,
     outcome_fields,
     progress,
+    short_timer_fields,
     submission_fields,
 )
-from kernel_mcp.session.replies.headers import header_fields, locked_headers
+from kernel_mcp.session.replies.headers import MOST_LISTED, header_fields, included_headers, locked_headers
+from kernel_mcp.session.replies.starting_code import Definition, find_definitions, kernels_first
 from kernel_mcp.session.replies.truncation import source_from, truncate
 from kernel_mcp.session.workspace import CANDIDATE_SUFFIXES, Workspace
 from kernel_mcp.store import sessions
@@ -67,17 +69,17 @@ class Session:
         self.task = load_locked_task(account.results.store, lock)
 
     def brief(self) -> Document:
-        source = self.candidate("c0").source if self.task.initial else None
-        described = brief(self.task, self.lock, source, self._languages.allowed)
-        return described | header_fields(self.task, self.lock, self.id)
+        return self._brief()[0]
 
     def resume(self) -> Document:
         """Return the reply of `start_session`: the brief, and any progress so far."""
         state = self._require_open()
         so_far = progress(state, room=_RESUMED_HISTORY_BYTES) if state.submissions else {}
-        return self._reply(
-            state, "ok", abridge(self.brief(), self.id) | so_far, next_steps.after_start(state)
+        described, definitions = self._brief(MOST_LISTED)
+        reply = self._whole_reply(
+            state, "ok", abridge(described, self.id) | so_far, next_steps.after_start(state)
         )
+        return kernels_first(reply | timer_fields(self.lock.device), definitions)
 
     def compile(
         self,
@@ -270,6 +272,17 @@ class Session:
             "Use the name that compile returned."
         )
 
+    def _brief(self, most_headers: int | None = None) -> tuple[Document, list[Definition]]:
+        """Return the brief, and the definitions of the kernels that it names."""
+        start, headers = (
+            self.candidate("c0") if self.task.initial else None,
+            locked_headers(self.task, self.lock),
+        )
+        included = included_headers(start.source, headers) if start else {}
+        definitions = find_definitions(start.source, start.build.kernels, included) if start else []
+        described = brief(self.task, self.lock, start and start.source, self._languages.allowed, definitions)
+        return described | header_fields(headers, included, self.id, most_headers), definitions
+
     def _build(self, source: str, language: Language) -> tuple[Build, CandidateRow | None]:
         """Compile a new source, record any host code in it, and charge for both. What is `unsupported` is not kept."""
         with self.account.reserved("compile") as reservation, contextlib.ExitStack() as turn:
@@ -401,9 +414,12 @@ class Session:
         return self._reply(state, status, fields, next_step)
 
     def _reply(self, state: SessionState, status: str, fields: Document, next_step: str) -> Document:
+        return truncate(self._whole_reply(state, status, fields, next_step))
+
+    def _whole_reply(self, state: SessionState, status: str, fields: Document, next_step: str) -> Document:
         closing_fields = {
-            **timer_fields(self.lock.device),
+            **short_timer_fields(self.lock.device),
             "budget": budget_fields(state.usage),
             "next": next_step,
         }
-        return truncate({"status": status, "session": self.id, **fields, **closing_fields})
+        return {"status": status, "session": self.id, **fields, **closing_fields}

@@ -11,6 +11,7 @@ from harness.task import Task
 from kernel_mcp.evidence.documents import Document, vendor_fields
 from kernel_mcp.session.replies.fields import rounded, vendor_time
 from kernel_mcp.session.replies.languages import language_fields
+from kernel_mcp.session.replies.starting_code import Definition, launch_lines
 
 _RULES = (
     "The score is the geometric-mean speed-up over {} on the performance cases. Every launch gets new values, "
@@ -27,7 +28,11 @@ _BIAS = " `max_bias` is how far an output's errors may lean one way on average, 
 
 
 def brief(
-    task: Task, lock: LockedTask, starting_source: str | None, languages: Sequence[Language]
+    task: Task,
+    lock: LockedTask,
+    starting_source: str | None,
+    languages: Sequence[Language],
+    kernels: Sequence[Definition] = (),
 ) -> Document:
     """Return the task as `start_session` describes it: buffers, visible cases, device, rules and source."""
     first, device = task.visible_cases[0], lock.device
@@ -53,6 +58,8 @@ def brief(
     return {
         "task": task.name,
         "description": task.description,
+        **({"launch": launch} if (launch := launch_lines(starting_source or "")) else {}),
+        **({"kernels": [each.place for each in kernels]} if kernels else {}),
         "signature": task.signature,
         "buffers": {
             buffer.name: _shape_fields(task, buffer)

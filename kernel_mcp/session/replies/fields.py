@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from harness.model.device import DeviceInfo
 from harness.model.locked_task import LockedTask
 from harness.model.outcome import Measurement, Outcome
 from harness.task import Task
@@ -27,6 +28,13 @@ def rounded(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [rounded(item) for item in value]
     return float(f"{value:.4g}") if isinstance(value, float) else value
+
+
+def short_timer_fields(device: DeviceInfo) -> Document:
+    """Return how times are made, for a reply to an agent that has had the whole notice in its brief."""
+    return {"timer": device.timer} | (
+        {"notice": "Modelled: no GPU measurement."} if device.traits.notice else {}
+    )
 
 
 def build_fields(build: Build) -> Document:

@@ -14,7 +14,9 @@ _KEPT_WHOLE = ("budget", "shortened", "cut", "history")
 """Fields that are never shortened. The history is already one page, and `cut` says where that ends."""
 
 
-def truncate(reply: Document, paged: str = "source", call: str | None = None) -> Document:
+def truncate(
+    reply: Document, paged: str = "source", call: str | None = None, least_page: int = _LEAST_PAGE_BYTES
+) -> Document:
     """Return the reply within `MAX_REPLY_BYTES`. The text in `paged` is paged, and other fields are shortened.
 
     `call` is how to get the next page, by default of the reply's candidate.
@@ -25,7 +27,7 @@ def truncate(reply: Document, paged: str = "source", call: str | None = None) ->
         return _shorten(reply, MAX_REPLY_BYTES)
     # The other fields give way first, so that the page is never cut again after its end has been named.
     source, limit = reply[paged], MAX_REPLY_BYTES - _NOTE_BYTES
-    reply = _shorten(reply | {paged: ""}, limit - min(size_of(source[:limit]), _LEAST_PAGE_BYTES))
+    reply = _shorten(reply | {paged: ""}, limit - min(size_of(source[:limit]), least_page))
     room = limit - size_of(reply)
     if size_of(source) <= room + size_of(""):
         return reply | {paged: source}

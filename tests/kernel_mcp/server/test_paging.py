@@ -79,3 +79,28 @@ def test_the_locked_headers_and_a_long_brief_can_be_read_with_tools_alone_and_no
             "read", uri=f"kernel://sessions/{agent.session}/headers/{name}"
         )
     assert "There is no session" in serve().refused("read", uri=brief["headers"][0]["uri"])
+
+
+def test_the_brief_shows_the_launch_and_the_kernels_that_run_however_much_comes_before_them(serve, tmp_path):
+    folder = copy_of_task(tmp_path, task=('description = "', 'include_dirs = ["inc"]\ndescription = "'))
+    second = "template <int N>\n__global__ void __launch_bounds__(32) second(int* y) { /* } */ }"
+    for name, text in {"z/second.cuh": "// .\n" * 500 + second, **{f"{n}.h": "" for n in range(200)}}.items():
+        (folder / "inc" / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / "inc" / name).write_text(text)
+    own = (folder / "initial.cu").read_text()
+    source = '#include "z/second.cuh"\n__global__ void idle() {}\n' + "// A licence.\n" * 900 + own
+    source += "// @launch second<1><<<1, 1>>>(y)\n"
+    (folder / "initial.cu").write_text(source)
+    agent = serve(tasks={"affine": folder})
+    brief = agent.start()
+    assert brief["launch"] == ["@launch affine<<<1, THREADS>>>(x, y, n)", "@launch second<1><<<1, 1>>>(y)"]
+    first, last = brief["kernels"]
+    assert first["text"] == own[own.index("extern") :].strip()
+    assert source.split("\n")[first["line"] - 1].startswith("extern")
+    assert last == {"kernel": "second", "header": "z/second.cuh", "line": 501, "text": second}
+    assert (brief["headers"][0]["name"], "193 more" in brief["more_headers"]) == ("z/second.cuh", True)
+    assert "shortened" not in brief
+    # The source still starts at its first line, and says where it goes on.
+    assert source.startswith(brief["source"])
+    assert f"line={brief['source'].count(chr(10)) + 1}." in brief["cut"]
+    assert len(agent.call("status")["notice"]) < len(brief["notice"]) / 3
