@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from harness.backends.sharing import NoRoom, sample_of
+from harness.backends.sharing import Errors, NoRoom, sample_of
 from harness.check import fairness
 from harness.check.reference import Reference
 from harness.measure.runner import Contender, Runner
@@ -73,6 +73,8 @@ class Repairer:
         self._reference, self._baseline = reference, baseline
         self._cases: dict[int, CaseRepair] = {}
         self._notes: list[str] = []
+        self._errors: dict[str, dict[str, Errors]] = {}
+        """The baseline's, by value set and output."""
 
     @property
     def repairs(self) -> Repairs | None:
@@ -139,7 +141,7 @@ class Repairer:
 
     def _repaired(self, case: Case, first: ValueSet) -> _Fit | None:
         """Return the mildest repair, or None where the usual checks should say what is wrong."""
-        plain = self._fit(case, [first])
+        plain = self._fit_to_all(case, [first, self._seeded.draw(case)])
         if plain is None or plain.is_fair or case.purpose != "performance":
             return plain
         names = [
@@ -154,7 +156,7 @@ class Repairer:
             )
             try:
                 sets = [self._seeded.draw(rescaled) for _ in range(2)]
-                fit = self._fit(rescaled, sets) if _is_promising(rescaled, sets, first) else None
+                fit = self._fit_to_all(rescaled, sets) if _is_promising(rescaled, sets, first) else None
             except TaskError:  # The reference cannot take such values.
                 continue
             if fit and fit.is_fair:
@@ -168,18 +170,23 @@ class Repairer:
             f"tighter tolerance repairs that: {_cause(outputs[0], plain)}. Change the problem, or its `values`."
         )
 
+    def _fit_to_all(self, case: Case, sets: list[ValueSet]) -> _Fit | None:
+        """Fit a case to its first sets, and then to all that it will have, unless those show that it needs other values."""
+        fit = self._fit(case, sets)
+        if fit is None or case.purpose == "holdout" or (case.purpose == "performance" and not fit.is_fair):
+            return fit
+        count = self._runner.sets_in(PRACTICE) + self._runner.sets_in(RANKED)
+        return self._fit(case, [*sets, *(self._seeded.draw(case) for _ in range(count - len(sets)))])
+
     def _fit(self, case: Case, sets: list[ValueSet]) -> _Fit | None:
         """Fit each output's tolerance to the case's sets. Return None if no rounding explains the errors."""
         is_hidden = case.purpose == "holdout"
-        count = 2 if is_hidden else self._runner.sets_in(PRACTICE) + self._runner.sets_in(RANKED)
-        sets = [*sets, *(self._seeded.draw(case) for _ in range(count - len(sets)))]
         outputs = [buffer for buffer in case.buffers if buffer.is_written]
-        measured: dict[str, list[tuple[float, ...]]] = {buffer.name: [] for buffer in outputs}
-        for values in sets:
-            self._measure(case, values, measured)
+        measured = [self._measure(case, values) for values in sets]
         buffers, reasons, trivial = {buffer.name: buffer for buffer in case.buffers}, [], {}
         for stated in outputs:
-            used, *excesses = np.max(measured[stated.name], axis=0)
+            errors = [each[stated.name] for each in measured]
+            used, *excesses = np.max([(each.used, *each.excesses) for each in errors], axis=0)
             floors = dict(zip(_levels(stated), excesses, strict=True))
             sizes = _sizes(stated, sets)
             buffer: Buffer | None = stated
@@ -209,14 +216,17 @@ class Repairer:
         again = self._reference.answer_again(case, values)
         return fairness.worst_use(case.buffers, again, values.expected)[0] > 1
 
-    def _measure(self, case: Case, values: ValueSet, measured: dict[str, list[tuple[float, ...]]]) -> None:
-        keeper = self._seeded.keeper
-        got = self._reference.baseline_answer(self._baseline, case, values)
-        for buffer in case.buffers:
-            if buffer.is_written:
-                shares = [rtol / room for rtol, room in _levels(buffer)]
-                found = keeper.errors(buffer, got[buffer.name], values.expected[buffer.name], shares)
-                measured[buffer.name].append((found.used, *found.excesses))
+    def _measure(self, case: Case, values: ValueSet) -> dict[str, Errors]:
+        if values.key not in self._errors:
+            got = self._reference.baseline_answer(self._baseline, case, values)
+            self._errors[values.key] = {
+                b.name: self._seeded.keeper.errors(
+                    b, got[b.name], values.expected[b.name], [rtol / room for rtol, room in _levels(b)]
+                )
+                for b in case.buffers
+                if b.is_written
+            }
+        return self._errors[values.key]
 
     def _tightened(self, case: Case, buffer: Buffer, floors: _Floors, sizes: np.ndarray) -> Buffer:
         """Return the buffer with atol scaled to the size of its answers, as far as rounding allows."""
