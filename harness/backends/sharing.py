@@ -32,7 +32,7 @@ class NoRoom(MachineError):
     """The device has too little free memory."""
 
 
-class Block(Protocol):
+class SharedBlock(Protocol):
     """Device memory that another process can map. It is freed with the last reference to it."""
 
     descriptor: int
@@ -62,7 +62,7 @@ class SharedMemory(Protocol):
 
     def free_bytes(self) -> int: ...
 
-    def allocate(self, nbytes: int) -> Block:
+    def allocate(self, nbytes: int) -> SharedBlock:
         """Return a new block, or raise `NoRoom`."""
 
     def make_room(self) -> None:
@@ -87,10 +87,10 @@ class Keeper(Protocol):
     lent: Callable[[], AbstractContextManager[None]]
     """Holds the device's lock."""
 
-    def fetch(self, bundle: Bundle) -> Block:
+    def fetch(self, bundle: Bundle) -> SharedBlock:
         """Return a bundle's block, making it if need be."""
 
-    def hold(self, arrays: Iterable[Array], spare_bytes: int = 0) -> dict[Bundle, Block]:
+    def hold(self, arrays: Iterable[Array], spare_bytes: int = 0) -> dict[Bundle, SharedBlock]:
         """Fetch these arrays' bundles, and drop others until so many bytes are free."""
 
     def blank(self, buffers: Sequence[Buffer]) -> Bundle:
@@ -117,7 +117,7 @@ class Bundle:
     """Equal keys mean equal contents."""
     role: Role
     buffers: Sequence[Buffer]
-    make: Callable[[Bundle], Block]
+    make: Callable[[Bundle], SharedBlock]
     group: str = ""
     """What the bundles of one case have in common."""
 

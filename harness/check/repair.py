@@ -17,6 +17,7 @@ from harness.model.repairs import CaseRepair, Repairs, Rescale
 from harness.task import Case
 from harness.task.numbers import round_up, spacing
 from harness.task.repairs import repaired
+from harness.task.shrinking import shrink_advice
 from harness.task.value_sets import PRACTICE, RANKED
 
 RESCALES = (
@@ -122,6 +123,7 @@ class Repairer:
         keeper, values = self._seeded.keeper, self._seeded.draw(case)
         keeper.hold(values.inputs.values())
         if self._task.reference_takes != "torch_float64":
+            self._require_room(case, values)
             return case, values
         cause = "takes too much memory"
         try:
@@ -129,15 +131,27 @@ class Repairer:
             if self._seeded.peak_bytes(case) <= _FLOAT64_SHARE * keeper.memory.capacity:
                 return case, values
         except (NoRoom, TaskError) as error:
-            cause = cause if isinstance(error, NoRoom) or "OutOfMemory" in str(error) else "fails"
+            cause = cause if _is_out_of_memory(error) else "fails"
         case = case.model_copy(update={"in_own_types": True})
         values = self._seeded.draw(case)
-        keeper.hold(values.expected.values())
+        self._require_room(case, values)
         which = "a hidden case" if case.purpose == "holdout" else f"case {case.index}"
         self._notes.append(
             f"In {which} the reference runs in the buffers' own types, as it {cause} in float64."
         )
         return case, values
+
+    def _require_room(self, case: Case, values: ValueSet) -> None:
+        try:
+            self._seeded.keeper.hold(values.expected.values())
+        except (NoRoom, TaskError) as error:
+            if not _is_out_of_memory(error):
+                raise
+            advice = shrink_advice(self._task, case, case.nbytes * 3 // 4)
+            raise TaskError(
+                f"{self._task.reference_name} runs out of memory beside {case.nbytes / 1e9:.3g} GB of buffers. If "
+                f"nothing else uses the device, try smaller ones. {advice}"
+            ) from None
 
     def _repaired(self, case: Case, first: ValueSet) -> _Fit | None:
         """Return the mildest repair, or None where the usual checks should say what is wrong."""
@@ -171,7 +185,7 @@ class Repairer:
         )
 
     def _fit_to_all(self, case: Case, sets: list[ValueSet]) -> _Fit | None:
-        """Fit a case to its first sets, and then to all that it will have, unless those show that it needs other values."""
+        """Fit a case to its first sets and then, unless those show that it needs other values, to all of them."""
         fit = self._fit(case, sets)
         if fit is None or case.purpose == "holdout" or (case.purpose == "performance" and not fit.is_fair):
             return fit
@@ -245,6 +259,10 @@ class Repairer:
 
 _Floors = dict[tuple[float, int], float]
 """By rtol and room, the most by which the baseline's error exceeds rtol / room of the answer."""
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, NoRoom) or "OutOfMemory" in str(error)
 
 
 def _levels(buffer: Buffer) -> list[tuple[float, int]]:

@@ -14,12 +14,12 @@ import numpy as np
 from cachetools import LRUCache
 
 from harness.backends.interface import Device
-from harness.backends.sharing import Block, Bundle, DeviceArray, Errors, NoRoom
+from harness.backends.sharing import Bundle, DeviceArray, Errors, NoRoom, SharedBlock
 from harness.common.activity import announcing, concerning
 from harness.model.buffers import Buffer
 from harness.model.errors import MachineError, TaskError
 from harness.model.failure import Mismatch
-from harness.seeded.messages import Answered, Call, Place, replaced
+from harness.seeded.messages import Answered, Place, WorkshopCall, replaced
 from harness.seeded.process import ProcessEnded, ReferenceProcess
 from harness.task import Task
 
@@ -46,8 +46,8 @@ class ArrayKeeper:
         self.lent, self.memory, self.heartbeat = device.lent, device.shared_memory, device.heartbeat
         self._process = ReferenceProcess(self.memory)
         self._task: Task | None = None
-        self._kept: OrderedDict[str, tuple[Bundle, Block]] = OrderedDict()
-        self._alive = weakref.WeakValueDictionary[str, Block]()
+        self._kept: OrderedDict[str, tuple[Bundle, SharedBlock]] = OrderedDict()
+        self._alive = weakref.WeakValueDictionary[str, SharedBlock]()
         self._group = ""
         self._turn: contextlib.ExitStack | None = None
         self.samples: LRUCache[str, Array] = LRUCache(_SAMPLES_BYTES, lambda sample: 256 + sample.nbytes)
@@ -55,7 +55,7 @@ class ArrayKeeper:
         """What the reference's process needed for each kind of bundle, when it last made one."""
         self.fingerprints: LRUCache[str, str] = LRUCache(1 << 16)
 
-    def fetch(self, bundle: Bundle) -> Block:
+    def fetch(self, bundle: Bundle) -> SharedBlock:
         if bundle.role == "outputs":
             return bundle.make(bundle)
         self._group = bundle.group
@@ -69,7 +69,7 @@ class ArrayKeeper:
             self._keep(bundle, block)
         return block
 
-    def hold(self, arrays: Iterable[Array], spare_bytes: int = 0) -> dict[Bundle, Block]:
+    def hold(self, arrays: Iterable[Array], spare_bytes: int = 0) -> dict[Bundle, SharedBlock]:
         bundles = dict.fromkeys(cast("DeviceArray", array).bundle for array in arrays)
         blocks = {bundle: self.fetch(bundle) for bundle in bundles}
         if spare_bytes:
@@ -107,7 +107,7 @@ class ArrayKeeper:
         found = self._examine("mismatch", buffer=buffer, got=got, want=want, poison=poison)
         return cast("Mismatch | None", found)
 
-    def fill(self, bundle: Bundle, task: Task, method: str, **arguments: Any) -> tuple[Block, Answered]:
+    def fill(self, bundle: Bundle, task: Task, method: str, **arguments: Any) -> tuple[SharedBlock, Answered]:
         """Have a method that runs the task's own code fill a new block with the bundle's `arrays`.
 
         It is tried again if it fails while memory can still be freed: a library has many words for running out.
@@ -121,7 +121,7 @@ class ArrayKeeper:
             self.memory.make_room()
         step = f"{task.reference_name}, in {'reference' if method == 'answer' else 'generate'}()"
 
-        def attempt() -> tuple[Block, Answered]:
+        def attempt() -> tuple[SharedBlock, Answered]:
             block = self.memory.allocate(bundle.nbytes)
             self._load(task)
             answered = self._call(
@@ -149,7 +149,7 @@ class ArrayKeeper:
     def _comparing_bytes(self) -> int:
         return int(_COMPARING_SHARE * self.memory.capacity)
 
-    def _keep(self, bundle: Bundle, block: Block) -> None:
+    def _keep(self, bundle: Bundle, block: SharedBlock) -> None:
         self._kept[bundle.key] = bundle, block
         self._kept.move_to_end(bundle.key)
         most = WORKING_SHARE * self.memory.capacity
@@ -182,7 +182,7 @@ class ArrayKeeper:
             self._call("load", {"task": task}, {}, f"{task.reference_name}, while loading")
             self._task = task
 
-    def _held_in(self, arguments: Iterable[Any]) -> dict[Bundle, Block]:
+    def _held_in(self, arguments: Iterable[Any]) -> dict[Bundle, SharedBlock]:
         flat = (each for a in arguments for each in (a.values() if isinstance(a, dict) else [a]))
         return self.hold(cast("Array", each) for each in flat if isinstance(each, DeviceArray))
 
@@ -199,7 +199,7 @@ class ArrayKeeper:
             return self._call(method, arguments, blocks).value
 
     def _call(
-        self, method: str, arguments: dict[str, Any], blocks: dict[Bundle, Block], step: str = ""
+        self, method: str, arguments: dict[str, Any], blocks: dict[Bundle, SharedBlock], step: str = ""
     ) -> Answered:
         """Make one call, under the device's lock. `step` names the task's own code, if the method runs any."""
         distinct = list(dict.fromkeys(blocks.values()))
@@ -207,7 +207,9 @@ class ArrayKeeper:
         def placed(array: DeviceArray) -> Place:
             return Place(distinct.index(blocks[array.bundle]), array.offset, array.buffer.dtype, array.nbytes)
 
-        request = Call(method, replaced(arguments, DeviceArray, placed), [block.size for block in distinct])
+        request = WorkshopCall(
+            method, replaced(arguments, DeviceArray, placed), [block.size for block in distinct]
+        )
         process = self._started()
         try:
             with concerning(outputs_of=None), announcing(step) if step else contextlib.nullcontext():

@@ -23,7 +23,7 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Call:
+class WorkshopCall:
     """A request for one method of `Workshop`. An argument may be a `Place`, or a dict of them."""
 
     method: str
@@ -33,7 +33,7 @@ class Call:
 
 @dataclass(frozen=True)
 class Answered:
-    """What a `Call` gave."""
+    """What a `WorkshopCall` gave."""
 
     value: Any = None
     error: type[Exception] | None = None

@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection
 from harness.backends.sharing import SharedMemory
 from harness.common.processes import kill_tree, python_command, python_environment
 from harness.model.errors import MachineError
-from harness.seeded.messages import Answered, Call
+from harness.seeded.messages import Answered, WorkshopCall
 
 
 class ProcessEnded(Exception):
@@ -51,7 +51,7 @@ class ReferenceProcess:
         if self._greeting.error:
             raise self._greeting.error(self._greeting.value)
 
-    def call(self, request: Call, descriptors: Sequence[int]) -> Answered:
+    def call(self, request: WorkshopCall, descriptors: Sequence[int]) -> Answered:
         with contextlib.suppress(OSError):  # Its end is reported below.
             socket.send_fds(self._socket, [b"\0"], descriptors)
             self._connection.send(request)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, cast
 from pydantic import ValidationError
 
 from harness.backends.interface import Device
-from harness.backends.sharing import Block, Bundle, DeviceArray, Role
+from harness.backends.sharing import Bundle, DeviceArray, Role, SharedBlock
 from harness.model.buffers import Buffer, ValueSet
 from harness.model.errors import TaskError
 from harness.model.frozen import Frozen
@@ -108,7 +108,7 @@ class SeededSets:
         buffers = _inputs(case, role) if decoys is None else decoys
         terms = [(each.name, each.dtype, each.shape, case.values[each.name]) for each in buffers]
 
-        def make(bundle: Bundle) -> Block:
+        def make(bundle: Bundle) -> SharedBlock:
             with case.in_progress():
                 block, answered = self.keeper.fill(
                     bundle, self._task, "draw", case=case, seed=seed, is_decoy=decoys is not None
@@ -124,7 +124,7 @@ class SeededSets:
         return Bundle(self.keeper, key, role, buffers, make, self._group(case))
 
     def _answers(self, case: Case, inputs: dict[str, Array], key: str, rounded: bool) -> Bundle:
-        def make(bundle: Bundle) -> Block:
+        def make(bundle: Bundle) -> SharedBlock:
             with case.in_progress():
                 block, answered = self.keeper.fill(
                     bundle, self._task, "answer", case=case, inputs=inputs, rounded=rounded

@@ -18,11 +18,13 @@ def shrink_advice(task: Task, case: Case, limit: int) -> str:
             sizes = _sizes(task, case, name, smaller)
             moves_weights = any(b.static and sizes[b.name] != b.nbytes for b in case.buffers)
             options.append((moves_weights, "batch" not in name.lower(), size / smaller, name, smaller))
+    has_sizes = task.benchmark is not None and task.benchmark.suite == "kernelbench"
     if not options:
-        return f"Use a shape that is {math.ceil(case.nbytes / limit)} times smaller, or a larger GPU."
+        how = " Import the problem again with `--size NAME=VALUE` or `--shrink`." * has_sizes
+        return f"Use a shape that is {math.ceil(case.nbytes / limit)} times smaller, or a larger GPU.{how}"
     *_, name, smaller = min(options)
     gigabytes = sum(_sizes(task, case, name, smaller).values()) / 1e9
-    how = f"Import the problem again with `--size {name}={smaller}`." if task.benchmark else "Use that shape."
+    how = f"Import the problem again with `--size {name}={smaller}`." if has_sizes else "Use that shape."
     return f"With {name} = {smaller} they take {gigabytes:.3g} GB. {how}"
 
 

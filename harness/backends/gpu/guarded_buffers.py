@@ -15,7 +15,7 @@ from harness.backends.gpu.memory import MappedRegion, PageAccess, download, page
 from harness.backends.gpu.shared_memory import OpenValues, copied
 from harness.backends.gpu.value_cache import CachedValues
 from harness.backends.interface import Placement, Workload
-from harness.backends.sharing import Keeper, keeper_of
+from harness.backends.sharing import Keeper, NoRoom, keeper_of
 from harness.model.buffers import Buffer, ValueSet
 from harness.model.errors import MachineError
 from harness.model.failure import Failure
@@ -196,7 +196,10 @@ class GuardedBuffers:
         outputs = self.outputs()
         poisoned = [slot for slot in self._buffers if not slot.buffer.is_read]
         self._helpers.do([slot.body(Operation.POISON) for slot in poisoned])
-        poison = self._read(poisoned)
+        try:
+            poison = self._read(poisoned)
+        except NoRoom:  # The result is wrong all the same.
+            poison = {}
         return check_outputs(self._workload, values, outputs, poison)
 
 

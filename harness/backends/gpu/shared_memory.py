@@ -15,7 +15,7 @@ import numpy as np
 from harness.backends.gpu.driver import CudaError, Gpu, call, cu
 from harness.backends.gpu.memory import MappedRegion, PageAccess, download, upload
 from harness.backends.interface import Trial, VendorCall, Workload
-from harness.backends.sharing import Block, DeviceArray, Keeper, NoRoom, arrays_of
+from harness.backends.sharing import DeviceArray, Keeper, NoRoom, SharedBlock, arrays_of
 from harness.model.buffers import Buffer, ValueSet
 from harness.model.errors import MachineError
 
@@ -28,7 +28,7 @@ _SPARE_SHARE = 0.03
 
 
 class GpuBlock:
-    """A `Block` on the GPU. The worker's kernels cannot reach it, except while the worker allows them."""
+    """A `SharedBlock` on the GPU. The worker's kernels cannot reach it, except while the worker allows them."""
 
     def __init__(self, gpu: Gpu, nbytes: int) -> None:
         self.region = MappedRegion(gpu, nbytes, handle_type=_BY_DESCRIPTOR)
@@ -165,7 +165,7 @@ def mapped(torch: Any, device: str, descriptor: int, size: int) -> Iterator[Any]
         yield tensor
 
 
-def _on_gpu(block: Block) -> GpuBlock:
+def _on_gpu(block: SharedBlock) -> GpuBlock:
     assert isinstance(block, GpuBlock)
     return block
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class HostBlock:
-    """A `Block` in the host's memory."""
+    """A `SharedBlock` in the host's memory."""
 
     def __init__(self, nbytes: int) -> None:
         self.descriptor, self.size = os.memfd_create("kernel-mcp"), -(-max(nbytes, 1) // 8) * 8

@@ -11,11 +11,11 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from harness.model.errors import HarnessError, MachineError, TaskError
-from harness.seeded.messages import MOST_BLOCKS, Answered, Call, Place, replaced
+from harness.seeded.messages import MOST_BLOCKS, Answered, Place, WorkshopCall, replaced
 from harness.task.tensors import import_torch
 
 
-def _answer(torch: Any, workshop: Any, mapper: Any, request: Call, descriptors: list[int]) -> Any:
+def _answer(torch: Any, workshop: Any, mapper: Any, request: WorkshopCall, descriptors: list[int]) -> Any:
     with contextlib.ExitStack() as mappings, torch.no_grad():
         blocks = [
             mappings.enter_context(mapper(torch, workshop.device, descriptor, size))

@@ -61,6 +61,11 @@ def test_a_baseline_whose_rounding_passes_the_tolerance_gets_room(lock):
     assert status("y[i] = x[i] + 0.26f;") == "wrong_result"
 
 
+def test_a_slightly_random_reference_is_named_and_gets_no_room(lock):
+    with pytest.raises(TaskError, match=r"two different answers for y .* no random numbers"):
+        lock("w[0] * x + w[1] + 3e-3 * torch.rand_like(x)")
+
+
 def test_a_wrong_baseline_gets_no_room(lock):
     with pytest.raises(TaskError, match=r"initial\.cu is outside the tolerance of y in 64 of 64"):
         lock(body="y[i] = 1.2f * (w[0] * x[i] + w[1]);")
@@ -91,6 +96,12 @@ def test_a_reference_that_fails_in_float64_runs_in_its_own_types(lock):
         "In case 0 the reference runs in the buffers' own types, as it fails in float64.",
     )
     assert status("y[i] = w[1] + x[i] * w[0];") == "ok"
+
+
+def test_a_reference_that_runs_out_of_memory_is_offered_a_smaller_size(lock):
+    more = "def fail():\n    raise torch.OutOfMemoryError('out of memory')"
+    with pytest.raises(TaskError, match=r"runs out of memory beside .* With n = 2048 they take"):
+        lock("fail()", more=more, n=4096)
 
 
 def test_a_holdouts_tolerance_follows_its_answers_and_no_note_gives_it_away(lock):

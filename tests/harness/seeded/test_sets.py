@@ -109,6 +109,14 @@ def test_a_strided_buffer_is_stored_as_its_memory(worker, tmp_path):
     assert np.array_equal(values.expected["y"], np.asarray(values.inputs["x"]).reshape(8, 8).T.reshape(-1))
 
 
+def test_complex_buffers_are_given_and_taken_as_complex_tensors(worker, tmp_path):
+    toml = write_task(tmp_path, "x.conj()") / "task.toml"
+    toml.write_text(toml.read_text().replace("float* x", "cuComplex* x").replace("float* y", "cuComplex* y"))
+    sets, case = sets_of(worker, tmp_path)
+    values = sets.draw(case)
+    assert np.array_equal(values.expected["y"], np.asarray(values.inputs["x"]) * [1, -1])
+
+
 def test_a_decoy_of_values_that_never_change_is_not_those_values(worker, tmp_path):
     sets, case = sets_of(worker, write_task(tmp_path, values=None, more=GENERATE.format("torch.arange(n)")))
     (decoy,) = on_host(sets.decoys(case)).values()
