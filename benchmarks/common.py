@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import itertools
 import statistics
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -27,7 +28,7 @@ def arguments(description: str | None, device: str = "cuda:0") -> argparse.Argum
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """In Markdown, as the docs hold it."""
-    for row in (headings, ["---"] * len(headings), *rows):
+    for row in itertools.chain([headings, ["---"] * len(headings)], rows):
         print(f"| {' | '.join(map(str, row))} |", flush=True)
     print()
 
