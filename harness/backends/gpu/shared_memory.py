@@ -158,11 +158,16 @@ def mapped(torch: Any, device: str, descriptor: int, size: int) -> Iterator[Any]
         call(cu.cuMemMap(address, size, 0, handle, 0))
         undo.callback(cu.cuMemUnmap, address, size)
         call(cu.cuMemSetAccess(address, size, [access], 1))
-        undo.callback(torch.cuda.synchronize)
         interface = {"shape": (size,), "typestr": "|u1", "data": (address, False), "version": 2}
         tensor = torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device=device)
         assert tensor.data_ptr() == address, "PyTorch copied the block"
-        yield tensor
+        try:
+            yield tensor
+        except BaseException:
+            with contextlib.suppress(RuntimeError):  # A fault would be raised again, and hide whose it was.
+                torch.cuda.synchronize()
+            raise
+        torch.cuda.synchronize()
 
 
 def _on_gpu(block: SharedBlock) -> GpuBlock:

@@ -10,6 +10,7 @@ import traceback
 from multiprocessing.connection import Connection
 from typing import Any
 
+from harness.backends.sharing import NoRoom
 from harness.model.errors import HarnessError, MachineError, TaskError
 from harness.seeded.messages import MOST_BLOCKS, Answered, Place, WorkshopCall, replaced
 from harness.task.tensors import import_torch
@@ -29,9 +30,11 @@ def _answer(torch: Any, workshop: Any, mapper: Any, request: WorkshopCall, descr
         return getattr(workshop, request.method)(**replaced(request.arguments, Place, opened))
 
 
-def _failure(error: Exception) -> tuple[str, type[Exception]]:
+def _failure(torch: Any, error: Exception) -> tuple[str, type[Exception]]:
     if isinstance(error, HarnessError):
         return str(error), TaskError if isinstance(error, TaskError) else MachineError
+    if isinstance(error, torch.cuda.OutOfMemoryError):
+        return "The GPU ran out of memory. Stop other programs on it, or use smaller cases.", NoRoom
     traceback.print_exception(error)
     return f"The reference's process failed ({type(error).__name__}: {str(error)[:300]}).", MachineError
 
@@ -73,7 +76,7 @@ def serve(channel: socket.socket, device: str, mapper_name: str) -> None:
         try:
             value = _answer(torch, workshop, mapper, request, descriptors)
         except Exception as error:
-            value, kind = _failure(error)
+            value, kind = _failure(torch, error)
         for descriptor in descriptors:
             os.close(descriptor)
         if kind:

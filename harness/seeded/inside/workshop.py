@@ -97,6 +97,7 @@ class Workshop:
             }
             returned = function(**copies, **accepted_arguments(function, case.scalars))
             del copies
+            self._finish()
         returned = require_named(self._path, "reference", named_outputs(returned, list(arrays)), arrays)
         with located(f"{self._path}: reference(), for cases[{case.index}]"):
             for buffer in written:
@@ -106,6 +107,11 @@ class Workshop:
                     arrays[buffer.name].copy_(inputs[buffer.name])
                 _deliver(buffer, returned[buffer.name], arrays[buffer.name])
         return {name: self.sample(tensor) for name, tensor in arrays.items()}
+
+    def _finish(self) -> None:
+        """Wait for the GPU, so that a fault or a failed assertion is blamed on the code that queued it."""
+        if self.device != "cpu":
+            torch.cuda.synchronize(self.device)
 
     def _generate(
         self, case: Case, rng: np.random.Generator, arrays: Mapping[str, Tensor]
@@ -122,6 +128,7 @@ class Workshop:
                 name: offered[name] for name in offered if name in inspect.signature(function).parameters
             }
             returned = function(rng, **named | dict(accepted_arguments(function, case.scalars)))
+            self._finish()
         returned = require_named(self._path, "generate", returned, read)
         marks = {}
         with located(f"{self._path}: generate(), for cases[{case.index}]"):

@@ -104,6 +104,13 @@ def test_a_reference_that_runs_out_of_memory_is_offered_a_smaller_size(lock):
         lock("fail()", more=more, n=4096)
 
 
+def test_a_holdout_on_which_the_reference_asserts_is_left_out(lock):
+    more = "def checked(x):\n    torch._assert_async((x >= 0).all())\n    return x"
+    _, task, status = lock("w[0] * checked(x) + w[1]", more=more, holdout="normal(0, 1)")
+    assert task.holdout_cases == ()
+    assert status("y[i] = w[1] + x[i] * w[0];") == "ok"
+
+
 def test_a_holdouts_tolerance_follows_its_answers_and_no_note_gives_it_away(lock):
     _, task, _ = lock(holdout="uniform(7000, 7001)")
     assert task.holdout_cases[0].buffers[2].atol >= 0.7
