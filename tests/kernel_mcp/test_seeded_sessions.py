@@ -33,6 +33,8 @@ def test_a_repaired_task_is_played_replayed_verified_and_gated_with_no_values_on
 
     assert report("verify", caller.folder)["ok"]
     assert report("replay", caller.folder / "best-case-0.json", "--device", "sim")["status"] == "ok"
+    command("export", caller.folder, "--out", tmp_path / "export")
+    assert list((tmp_path / "export").glob("*.cu"))
     command("gate", "keygen", tmp_path / "key")
     command("gate", "approve", caller.folder, "--key", tmp_path / "key", "--out", tmp_path / "tiny.pack")
     (tmp_path / "zeros.cu").write_text(kernel("y[i] = 0;"))

@@ -200,6 +200,7 @@ def test_a_case_that_is_too_large_is_offered_the_size_that_fits(tmp_path):
     [
         ('reference_on = "device"', "", 'repair: needs reference_on = "device"'),
         ('reference_takes = "torch_float64"', "", "reference_on: is for a PyTorch reference"),
+        ("torch_float64", "numpy_float64", "reference_on: is for a PyTorch reference"),
         ('"device"', '"gpu"', "reference_on"),
     ],
 )
