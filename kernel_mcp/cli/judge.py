@@ -1,8 +1,9 @@
 """`kernel-mcp judge`."""
 
+import contextlib
 import json
 import signal
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import click
@@ -24,7 +25,7 @@ from kernel_mcp.errors import Refusal
 from kernel_mcp.judging import tables
 from kernel_mcp.judging.batch import SolutionBatch, default_builds
 from kernel_mcp.judging.finding import find_solutions
-from kernel_mcp.judging.model import Ruling, Solution
+from kernel_mcp.judging.model import UNREACHED, Ruling, Solution
 from kernel_mcp.judging.peer_files import peer_files
 from kernel_mcp.judging.summary import summarize
 from kernel_mcp.paths import writable_folder
@@ -91,36 +92,53 @@ def judge(
         ray=ray,
         unconfined=unconfined,
     )
-
-    def tell(solution: Solution, ruling: Ruling, done: int) -> None:
-        whose = f"[{done}/{len(found.solutions)}] {solution.agent} on {solution.task} ({solution.name})"
-        _say(f"{whose}: {ruling.verdict}. {tables.brief_reason(ruling.reason)}")
-
     _say(f"Solutions: {len(found.solutions)}. Tasks: {len(loaded)}.")
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        with SolutionBatch(settings, loaded, builds or default_builds(), workers) as batch:
-            rulings = batch.judge(found.solutions, tell, retry=retry)
-    except KeyboardInterrupt:
+    rulings = _judge(
+        SolutionBatch(settings, loaded, builds or default_builds(), workers), found.solutions, retry
+    )
+    if all(ruling is UNREACHED for ruling in rulings):
         _say("Interrupted. The same command resumes it.")
-        raise SystemExit(_INTERRUPTED) from None
-    finally:
-        signal.signal(signal.SIGTERM, before)
-    summary = summarize(list(loaded), found, rulings)
+        raise SystemExit(_INTERRUPTED)
+    summary, is_complete = summarize(list(loaded), found, rulings), UNREACHED not in rulings
     files = {
         "verdicts.html": tables.page(summary),
         "verdicts.csv": tables.solutions_csv(summary),
         "verdicts.json": f"{json.dumps(summary, indent=2)}\n".encode(),
-        **peer_files(loaded, list(zip(found.solutions, rulings, strict=True))),
     }
+    if is_complete:  # The peers' formats cannot say that a solution is still to be judged.
+        files |= peer_files(loaded, list(zip(found.solutions, rulings, strict=True)))
     for name, content in files.items():
         output.write_file(settings.results / name, content)
+    page = settings.results / "verdicts.html"
+    if not is_complete:
+        _say(f"Interrupted. The same command resumes it. The verdicts so far are in {page}.")
+        raise SystemExit(_INTERRUPTED)
     if as_json:
         output.print_json(summary)
     else:
         show_tables([tables.solutions_table(summary), *tables.agent_tables(summary)], summary)
-    _say(f"The page is {settings.results / 'verdicts.html'}.")
+    _say(f"The page is {page}.")
     raise SystemExit(any(ruling.verdict == "error" for ruling in rulings))
+
+
+def _judge(batch: SolutionBatch, solutions: Sequence[Solution], retry: bool) -> list[Ruling]:
+    """Return the rulings, printing each new one. An interruption leaves the rest `UNREACHED`."""
+    rulings = [UNREACHED] * len(solutions)
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with (
+            contextlib.suppress(KeyboardInterrupt),
+            batch,
+            contextlib.closing(batch.judge(solutions, retry=retry)) as judged,
+        ):
+            for done, (place, ruling, is_new) in enumerate(judged, 1):
+                rulings[place], each = ruling, solutions[place]
+                if is_new:
+                    whose = f"[{done}/{len(solutions)}] {each.agent} on {each.task} ({each.name})"
+                    _say(f"{whose}: {ruling.verdict}. {tables.brief_reason(ruling.reason)}")
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    return rulings
 
 
 def _load_tasks(text: str, solutions: tuple[Path, ...]) -> Mapping[str, Task]:

@@ -8,7 +8,7 @@ import os
 import queue
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from typing import Self
 
@@ -72,34 +72,28 @@ class SolutionBatch:
             manager.publisher.close(2 if kind else _PUBLISHING_S)
 
     def judge(
-        self,
-        solutions: Sequence[Solution],
-        tell: Callable[[Solution, Ruling, int], None],
-        *,
-        retry: bool = False,
-    ) -> list[Ruling]:
-        """Return a ruling for each solution, judging only those that have none yet.
+        self, solutions: Sequence[Solution], *, retry: bool = False
+    ) -> Generator[tuple[int, Ruling, bool]]:
+        """Yield each solution's place, its ruling, and whether that is new. Those that were stored come first.
 
-        `tell` is given each new ruling as it comes, with how many solutions have one by then. With `retry`, those
-        that were not judged or timed out are tried again.
+        With `retry`, those that were not judged or timed out are tried again.
         """
         with self._alone():
             keys = list(map(self._key, solutions))
             with self.results.read() as db:
                 known = {key: Ruling.model_validate_json(text) for key, text in read_rulings(db).items()}
             again = (*NOT_JUDGED, "timeout") if retry else ("error",)
-            rulings = {n: known[key] for n, key in enumerate(keys) if key in known}
-            rulings = {n: ruling for n, ruling in rulings.items() if ruling.verdict not in again}
-            waiting = [n for n in range(len(solutions)) if n not in rulings]
+            waiting = {}
+            for place, key in enumerate(keys):
+                if key not in known or known[key].verdict in again:
+                    waiting[place] = solutions[place], key
+                    continue
+                if run := known[key].run_id:  # An interruption may have left it without its report.
+                    self._managers[0].publisher.soon(run)
+                yield place, known[key], False
             if waiting:
                 self._require_same_device(list(known.values()))
-            for place, ruling in self._judge_all([(solutions[n], keys[n]) for n in waiting]):
-                rulings[waiting[place]] = ruling
-                tell(solutions[waiting[place]], ruling, len(rulings))
-            for ruling in rulings.values():
-                if ruling.run_id:  # An interruption may have left some without their heatmap and report.
-                    self._managers[0].publisher.soon(ruling.run_id)
-        return [rulings[n] for n in range(len(solutions))]
+                yield from self._judge_all(waiting)
 
     @contextlib.contextmanager
     def _alone(self) -> Iterator[None]:
@@ -137,17 +131,14 @@ class SolutionBatch:
                     f"{device.name} (timer {device.timer}). Go on with the first, or give a new --results."
                 )
 
-    def _judge_all(self, waiting: Sequence[tuple[Solution, str]]) -> Iterator[tuple[int, Ruling]]:
-        """Yield each ruling as it comes, with its solution's place in `waiting`."""
-        if not waiting:
-            return
+    def _judge_all(self, waiting: Mapping[int, tuple[Solution, str]]) -> Iterator[tuple[int, Ruling, bool]]:
         seats = self._managers * (_FOR_EACH_WORKER * self._referee.devices.count)
         for manager in seats:
             self._idle.put(manager)
         builders, judges = ThreadPoolExecutor(self._builds), ThreadPoolExecutor(len(seats))
         try:
             hearings = {}
-            for place, (solution, key) in enumerate(waiting):
+            for place, (solution, key) in waiting.items():
                 with self.results.write() as db:
                     who = Identity(
                         solution.agent, solution.task, take_up(db, key, solution.agent, solution.task)
@@ -155,7 +146,7 @@ class SolutionBatch:
                 build = builders.submit(self._build, solution)
                 hearings[judges.submit(self._judge_one, solution, key, who, build)] = place
             for hearing in as_completed(hearings):
-                yield hearings[hearing], hearing.result()
+                yield hearings[hearing], hearing.result(), True
         finally:
             for threads in (builders, judges):
                 threads.shutdown(wait=False, cancel_futures=True)

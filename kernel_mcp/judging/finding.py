@@ -116,7 +116,9 @@ class _Finder:
             return
         solution = Solution(_agent_name(agent), task.name, name, file, sample=sample)
         try:
-            solution = dataclasses.replace(solution, source=clean_source(read_text(file)))
+            if not (text := read_text(file)).strip():
+                raise Refusal("The file is empty.")
+            solution = dataclasses.replace(solution, source=clean_source(text))
         except HarnessError as error:
             solution = dataclasses.replace(solution, refusal=Ruling(verdict="unreadable", reason=str(error)))
         self.found.solutions.append(solution)

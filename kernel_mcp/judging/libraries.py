@@ -32,6 +32,16 @@ _SYSTEM_HEADERS = (
     "/usr/local/include",
     "/usr/local/cuda/include",
 )
+_TOOLKIT = "Install the whole CUDA toolkit, and put its nvcc first on PATH."
+_LACKS = {
+    r"Ninja is required to load C\+\+ extensions": "Run: pip install ninja",
+    r"CUDA_HOME environment variable is not set": _TOOLKIT,
+    r"\b(?:cublas_v2|cublasLt|cusparse|cusolverDn|cufft|curand|curand_kernel)\.h: No such file": _TOOLKIT,
+    r"cannot find -l(?:cudart|cuda|cublas|cublasLt|cusparse|cusolver|cufft|curand)\b": _TOOLKIT,
+    r"\bcudnn\.h: No such file": "Install cuDNN's headers for the system.",
+    r"\b(?:cutlass/cutlass\.h|cute/tensor\.hpp): No such file": "Put CUTLASS's headers in /usr/local/include.",
+}
+"""What a build says when this machine lacks something, and the fix."""
 
 
 class NotInstalled(Refusal):
@@ -55,12 +65,18 @@ def require_package(language: str) -> None:
         package_folder(language)
 
 
-def require_imported(failure: str) -> None:
-    """Raise `NotInstalled` if a candidate failed for want of a language. Any other import is its own fault."""
+def require_installed(failure: str) -> None:
+    """Raise `NotInstalled` if a candidate failed for want of a language, a library or a build tool.
+
+    Any import or header that is not named here is the candidate's own fault, as models often invent them.
+    """
     if missing := re.search(r"ModuleNotFoundError: No module named '([\w.]+)'", failure):
         for language, (module, _) in PACKAGES.items():
             if missing[1] == module:
                 require_package(language)
+    for sign, advice in _LACKS.items():
+        if found := re.search(sign, failure):
+            raise NotInstalled(f"{found[0]}. {advice}")
 
 
 def header_folders(library: str, given: Sequence[Path]) -> list[str]:

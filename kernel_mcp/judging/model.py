@@ -49,6 +49,8 @@ class Ruling(Frozen):
     device: str | None = None
     timer: Timer | None = None
     is_unconfined: bool = False
+    task_repairs: tuple[str, ...] = ()
+    """What locking changed in its task."""
     at: float = Field(default_factory=time.time)
 
     @property
@@ -57,6 +59,9 @@ class Ruling(Frozen):
         if self.measurement is None:
             return None
         return counted_speedup(self.measurement.speedup.value, is_faster=self.verdict == "faster")
+
+
+UNREACHED = Ruling(verdict="error", reason="The command was interrupted before it was judged.")
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from harness.model.outcome import Outcome
 from harness.model.ratio import Verdict
 from harness.sources import language_of
 from kernel_mcp.identity import Identity
-from kernel_mcp.judging.libraries import NotInstalled, require_imported
+from kernel_mcp.judging.libraries import NotInstalled, require_installed
 from kernel_mcp.judging.model import Ruling, Solution
 from kernel_mcp.session.account import NO_VERDICT
 from kernel_mcp.session.closing import AUDIT_TRIES
@@ -47,7 +47,8 @@ def rule_on(
         session.finish(f"the solution was judged: {ruling.verdict}")
     is_unconfined = session.account.reconcile().session.is_unconfined
     facts = {"run_id": run, "device": lock.device.name, "timer": lock.device.timer}
-    return ruling.model_copy(update=facts | {"is_unconfined": is_unconfined})
+    repairs = lock.calibration.repairs.notes if lock.calibration.repairs else ()
+    return ruling.model_copy(update=facts | {"is_unconfined": is_unconfined, "task_repairs": repairs})
 
 
 class _Hearing:
@@ -121,7 +122,7 @@ def _rejection(outcome: Outcome, candidate: CandidateRow, built: Compiled) -> Ru
         if built.status == "ok" and verdict == "compile_error":  # It was built, and raised when first called.
             verdict = "runtime_error"
     try:
-        require_imported(reason)
+        require_installed("\n".join([reason, *(each.message for each in built.diagnostics), built.log]))
     except NotInstalled as error:
         return Ruling(verdict="not_installed", reason=str(error))
     failed = next((case for case in outcome.cases if case.failure), None)

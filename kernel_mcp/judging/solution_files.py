@@ -5,6 +5,7 @@ The candidate is a short main file that imports or builds the solution, and then
 
 import json
 import posixpath
+import re
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
@@ -21,6 +22,8 @@ _FOLDER = "solution"
 _LARGEST_BYTES = 8 << 20
 _UNITS = (".cu", ".cpp", ".cc", ".cxx", ".c")
 _LINKED = {"cudnn": ["-lcudnn"], "cublas": ["-lcublas", "-lcublasLt"]}
+_OLD_STANDARD = re.compile(r"--?std=(?:c|gnu)\+\+1\w")
+"""PyTorch's headers refuse a standard older than the one that its builder gives where none is named."""
 _TORCH_ONLY_MACROS = ("HALF_OPERATORS", "HALF_CONVERSIONS", "BFLOAT16_CONVERSIONS", "HALF2_OPERATORS")
 
 _MAIN = """\
@@ -37,6 +40,8 @@ run = as_run(getattr(module, {function!r}), destination_passing={destination_pas
 # FlashInfer imports the files as a package, and SOL-ExecBench from their own folder.
 _IMPORT = """\
 sys.path.insert(0, str(folder))
+for name in [name for name in sys.modules if name.partition(".")[0] == folder.name]:
+    del sys.modules[name]  # The package would keep the modules of an earlier import.
 module = __import__({module!r}, fromlist=["*"])"""
 _BUILD = """\
 from torch.utils.cpp_extension import CUDA_HOME, load
@@ -156,7 +161,10 @@ def _building(spec: _Spec, languages: list[str], units: list[str], task: Task) -
     libraries = dict.fromkeys([*languages, *(name.lower() for name in spec.dependencies or ())])
     headers = [folder for name in libraries for folder in header_folders(name, task.include_dirs)]
     ld_flags = [*options.ld_flags, *(flag for name in libraries for flag in _LINKED.get(name, ()))]
-    cflags, cuda_cflags = options.cflags, options.cuda_cflags
+    cflags, cuda_cflags = (
+        [flag for flag in flags if not _OLD_STANDARD.fullmatch(flag)]
+        for flags in (options.cflags, options.cuda_cflags)
+    )
     has_cuda = any(name.endswith(".cu") for name in units)
     is_torch = spec.binding == "torch" or (spec.binding is None and spec.language is None)
     if not is_torch:  # PyTorch builds it all the same, as only its builds are kept from one jail to the next.

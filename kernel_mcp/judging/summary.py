@@ -10,12 +10,13 @@ from statistics import geometric_mean
 from harness.model.device import SIMULATOR_NOTICE
 from kernel_mcp.evidence.documents import Document
 from kernel_mcp.judging.finding import FoundSolutions
-from kernel_mcp.judging.model import VERDICTS, Ruling, Solution
+from kernel_mcp.judging.model import NOT_JUDGED, VERDICTS, Ruling, Solution
 from kernel_mcp.report.fast_p import Attempts, fast_p, share_above
 
 SCHEMA_VERSION = 1
 _COMPARED_AT = (0, 1)
 _LISTED = 5
+_ByAgent = Mapping[str, Sequence[Attempts]]
 
 
 def summarize(tasks: Sequence[str], found: FoundSolutions, rulings: Sequence[Ruling]) -> Document:
@@ -30,6 +31,11 @@ def summarize(tasks: Sequence[str], found: FoundSolutions, rulings: Sequence[Rul
         agent: [[ruling.speedup for ruling in own.get(task, ())] for task in counted]
         for agent, own in sorted(by_agent.items())
     }
+    at_best = {
+        agent: [[_at_best(ruling) for ruling in own.get(task, ())] for task in counted]
+        for agent, own in by_agent.items()
+    }
+    repairs = {each.task: list(ruling.task_repairs) for each, ruling in judged if ruling.task_repairs}
     agents = [_agent(agent, by_agent[agent], own) for agent, own in attempts.items()]
     agents.sort(key=lambda agent: [-agent["fast_p"][p]["share"] for p in ("1", "0")] if counted else [])
     device = next((ruling for ruling in rulings if ruling.device), None)
@@ -40,11 +46,12 @@ def summarize(tasks: Sequence[str], found: FoundSolutions, rulings: Sequence[Rul
         "tasks": len(counted),
         "agents": agents,
         "pairs": [
-            _pair(first, second, attempts, p)
+            _pair(first, second, attempts, at_best, p)
             for first, second in itertools.combinations([agent["agent"] for agent in agents], 2)
             for p in _COMPARED_AT
         ],
-        "notes": _notes(found, rulings, list(refused), agents, len(counted)),
+        "notes": _notes(found, rulings, list(refused), list(repairs), agents, len(counted)),
+        "task_repairs": repairs,
         "solutions": [_solution(solution, ruling) for solution, ruling in judged],
     }
 
@@ -66,14 +73,16 @@ def _agent(name: str, rulings: Mapping[str, Sequence[Ruling]], attempts: Sequenc
     }
 
 
-def _pair(first: str, second: str, attempts: Mapping[str, Sequence[Attempts]], p: float) -> Document:
-    """Compare two agents by a two-sided sign test over the tasks on which they differ."""
-    shares = [
-        (share_above(a, p), share_above(b, p)) for a, b in zip(attempts[first], attempts[second], strict=True)
-    ]
-    wins, losses = sum(a > b for a, b in shares), sum(a < b for a, b in shares)
-    tail = sum(math.comb(wins + losses, count) for count in range(min(wins, losses) + 1))
-    chance = min(1.0, 2 * tail / 2 ** (wins + losses))
+def _at_best(ruling: Ruling) -> float | None:
+    """Return the most that a solution could count for."""
+    return math.inf if ruling.verdict in NOT_JUDGED else ruling.speedup
+
+
+def _pair(first: str, second: str, attempts: _ByAgent, at_best: _ByAgent, p: float) -> Document:
+    """Compare two agents. One is ahead only if it would be however the other's unjudged solutions turned out."""
+    wins, losses, chance = _sign_test(attempts[first], attempts[second], p)
+    leader, other = (first, second) if wins > losses else (second, first)
+    sure_wins, possible_losses, worst_chance = _sign_test(attempts[leader], at_best[other], p)
     return {
         "first": first,
         "second": second,
@@ -81,14 +90,23 @@ def _pair(first: str, second: str, attempts: Mapping[str, Sequence[Attempts]], p
         "first_ahead_on": wins,
         "second_ahead_on": losses,
         "chance": chance,
-        "winner": None if chance > 0.05 else first if wins > losses else second,
+        "winner": leader if sure_wins > possible_losses and max(chance, worst_chance) <= 0.05 else None,
     }
+
+
+def _sign_test(first: Sequence[Attempts], second: Sequence[Attempts], p: float) -> tuple[int, int, float]:
+    """Return the tasks on which each is ahead, and the two-sided chance of so uneven a split."""
+    shares = [(share_above(a, p), share_above(b, p)) for a, b in zip(first, second, strict=True)]
+    wins, losses = sum(a > b for a, b in shares), sum(a < b for a, b in shares)
+    tail = sum(math.comb(wins + losses, count) for count in range(min(wins, losses) + 1))
+    return wins, losses, min(1.0, 2 * tail / 2 ** (wins + losses))
 
 
 def _solution(solution: Solution, ruling: Ruling) -> Document:
     measurement = ruling.measurement
     ratio, cases = (measurement.speedup, measurement.cases) if measurement else (None, ())
     shares = [case.library_share for case in cases if case.library_share is not None]
+    host_times = [case.host_ms for case in cases if case.host_ms]
     return {
         "agent": solution.agent,
         "task": solution.task,
@@ -100,6 +118,7 @@ def _solution(solution: Solution, ruling: Ruling) -> Document:
         "speedup_high": ratio and ratio.high,
         "latency_ms": measurement and measurement.latency_ms,
         "baseline_ms": geometric_mean(case.baseline_ms for case in cases) if cases else None,
+        "host_ms": geometric_mean(host_times) if host_times else None,
         "library_share": sum(shares) / len(shares) if shares else None,
         "reason": ruling.reason,
         "run_id": ruling.run_id,
@@ -117,6 +136,7 @@ def _notes(
     found: FoundSolutions,
     rulings: Sequence[Ruling],
     refused: Sequence[str],
+    repaired: Sequence[str],
     agents: Sequence[Document],
     tasks: int,
 ) -> list[str]:
@@ -133,7 +153,8 @@ def _notes(
             verdicts["error"]
         ),
         f"Left out of fast_p, as they could not be locked: {_some(refused)}.": refused,
-        f"These could not be tried, and count as failed: {untried}.": untried,
+        f"Not as published, since locking changed their values or tolerance: {_some(repaired)}.": repaired,
+        f"These could not be tried, and count as failed until --retry judges them: {untried}.": untried,
         f"A task with no solution counts as failed. Of the {tasks}, only some were answered by {_some(partial)}.": (
             partial
         ),

@@ -39,6 +39,12 @@ def agent_tables(summary: Document) -> list[ResultTable]:
     agents = summary["agents"]
     verdicts = [name for name in VERDICTS if any(name in agent["verdicts"] for agent in agents)]
     has_samples = any(agent["most_samples"] > 1 for agent in agents)
+    names = [agent["agent"] for agent in agents]
+    pairs = [
+        pair
+        for pair in summary["pairs"]
+        if names.index(pair["first"]) in (0, names.index(pair["second"]) - 1)
+    ]
     made = [
         fast_p_table(
             "fast_p",
@@ -54,8 +60,9 @@ def agent_tables(summary: Document) -> list[ResultTable]:
         ),
         ResultTable(
             "Differences",
-            "An agent is ahead if a split this uneven, of the tasks on which the two differ, would come by chance at "
-            "most one time in twenty. That is not widened for the number of pairs.",
+            "Each agent against the first, and against the one above it. One is ahead if a split this uneven, of the "
+            "tasks on which they differ, would come by chance at most one time in twenty, however the other's "
+            "unjudged solutions turned out. That is not widened for the number of pairs.",
             ["Pair", "Score", "Tasks won", "By chance", "Verdict"],
             [
                 [
@@ -65,7 +72,7 @@ def agent_tables(summary: Document) -> list[ResultTable]:
                     f"{pair['chance']:.2g}",
                     f"{pair['winner']} is ahead" if pair["winner"] else "undecided",
                 ]
-                for pair in summary["pairs"]
+                for pair in pairs
             ],
         ),
         ResultTable(
@@ -73,16 +80,16 @@ def agent_tables(summary: Document) -> list[ResultTable]:
             "The speed-up is the geometric mean over the tasks that have a correct solution.",
             [
                 "Agent",
+                "Speed-up",
                 "Solutions",
                 *(name.replace("_", " ").capitalize() for name in verdicts),
-                "Speed-up when correct",
             ],
             [
                 [
                     agent["agent"],
+                    f"{agent['speedup_when_correct']:.2f}×" if agent["speedup_when_correct"] else ABSENT,
                     str(agent["solutions"]),
                     *(str(agent["verdicts"].get(name, 0)) for name in verdicts),
-                    f"{agent['speedup_when_correct']:.2f}×" if agent["speedup_when_correct"] else ABSENT,
                 ]
                 for agent in agents
             ],

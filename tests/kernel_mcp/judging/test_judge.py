@@ -1,4 +1,4 @@
-"""`kernel-mcp judge`, end to end on the simulator. One folder is judged once, across a kill, for all the tests."""
+"""`kernel-mcp judge`, end to end on the simulator. One folder is judged once, across two stops, for all the tests."""
 
 import csv
 import json
@@ -44,8 +44,14 @@ def judged(tmp_path_factory):
     words = ["judge", suite, runs, "--results", results, "--device", "sim"]
     started = [sys.executable, "-P", "-m", "kernel_mcp", *words]
     with subprocess.Popen(started, env=python_environment(), stderr=subprocess.PIPE, text=True) as first:
-        assert any(line.startswith("[2/") for line in first.stderr)
-        first.kill()
+        assert any(": faster" in line or ": wrong_result" in line for line in first.stderr)
+        first.terminate()
+        first.communicate()
+    so_far = json.loads((results / "verdicts.json").read_text())
+    had_peer_files = (results / "kernelbench").exists()
+    with subprocess.Popen(started, env=python_environment(), stderr=subprocess.PIPE, text=True) as second:
+        assert any("alice on" in line for line in second.stderr)
+        second.kill()
     before = query(results, "select key, ruling from solutions where ruling not null")
     resumed = command(*words)
     summary = json.loads((results / "verdicts.json").read_text())
@@ -66,7 +72,7 @@ def test_each_solution_gets_its_verdict_and_reason(judged):
         ("alice", 0, 2): ("task_refused", "initial.cu"),
         ("bob", 0): ("failed_audit", "holdout"),
         ("bob", 1): ("failed_audit", "holdout"),
-        ("bob", 2): ("unreadable", "no code"),
+        ("bob", 2): ("unreadable", "is empty"),
         ("bob", 3): ("unsupported", "needs a GPU"),
     }
     for which, (verdict, words) in expected.items():
@@ -99,6 +105,13 @@ def test_compare_gives_the_same_fast_p_on_a_task_whose_solutions_all_have_sessio
     compared = report("compare", "--results", judged.results, "--task", "level1_001_Affine")
     shares = {a["agent"]: [a["fast_p"][p]["share"] for p in ("0", "1")] for a in compared["agents"]}
     assert shares == {"alice": [2 / 4, 1 / 4], "bob": [0, 0]}
+
+
+def test_an_interruption_leaves_the_verdicts_so_far(judged):
+    early, late = ([each["verdict"] for each in s["solutions"]] for s in (judged.so_far, judged.summary))
+    assert (judged.first.returncode, judged.had_peer_files) == (130, False)
+    assert 0 < early.count("error") < len(early)
+    assert all(verdict in ("error", final) for verdict, final in zip(early, late, strict=True))
 
 
 def test_a_kill_loses_no_ruling_and_repeats_no_session(judged):

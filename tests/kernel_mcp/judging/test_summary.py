@@ -14,6 +14,8 @@ TIMES = Measurement(timer="model", cache="cold", cases=(CASE,), latency_ms=1, sp
 RULINGS = {
     "+": Ruling(verdict="faster", reason="", measurement=TIMES),
     "-": Ruling(verdict="wrong_result", reason=""),
+    "?": Ruling(verdict="not_installed", reason=""),
+    "t": Ruling(verdict="faster", reason="", measurement=TIMES, task_repairs=("x is centred on 0.",)),
     "r": Ruling(verdict="task_refused", reason=""),
 }
 
@@ -36,6 +38,9 @@ def summary_of(**marks):
         ("+++++++", "------+", 2 / 64, "a"),
         ("+---------", "-+++++++++", 22 / 1024, "b"),
         ("+-", "+-", 1, None),
+        ("+++++++", "-----??", 2 / 128, None),
+        ("+++++++", "------?", 2 / 128, "a"),
+        ("++++++??", "------++", 74 / 256, None),
     ],
 )
 def test_an_agent_is_ahead_only_by_the_sign_test(a, b, chance, winner):
@@ -47,3 +52,9 @@ def test_an_agent_is_ahead_only_by_the_sign_test(a, b, chance, winner):
 def test_there_is_no_fast_p_if_every_task_was_refused():
     summary = summary_of(a="rr", b="r")
     assert (summary["tasks"], [agent["fast_p"] for agent in summary["agents"]]) == (0, [{}, {}])
+
+
+def test_a_repaired_task_is_named_with_what_changed():
+    summary = summary_of(a="+t")
+    assert summary["task_repairs"] == {"1": ["x is centred on 0."]}
+    assert summary["notes"] == ["Not as published, since locking changed their values or tolerance: 1."]

@@ -12,6 +12,7 @@ import numpy as np
 from harness.backends.compare import find_mismatch
 from harness.record.inside import python_entry
 from harness.record.inside.entry import SOURCES, Scene
+from harness.sources import split_files
 from harness.task import load_task
 from harness.task.draw import draw_inputs
 from harness.task.python_reference import PythonReference
@@ -44,8 +45,9 @@ def as_in_a_jail(task, source):
         mock.patch.object(sys, "dont_write_bytecode", True),
         mock.patch.dict(os.environ, CPATH=os.pathsep.join(map(str, task.include_dirs))),
     ):
-        Path(SOURCES).mkdir()
-        Path(SOURCES, "candidate.py").write_text(source)
+        for name, text in split_files(source).items():
+            Path(SOURCES, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(SOURCES, name).write_text(text)
         try:
             yield
         finally:
