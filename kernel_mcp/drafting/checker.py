@@ -14,6 +14,7 @@ from kernel_mcp.drafting.cuda_files import zeroing
 from kernel_mcp.drafting.draft import Draft, DraftCase
 from kernel_mcp.drafting.float_values import add_float_values
 from kernel_mcp.drafting.integer_values import add_integer_values, guess_integers
+from kernel_mcp.drafting.member_cases import add_member_values
 from kernel_mcp.drafting.probing import Prober, UnfitError
 from kernel_mcp.drafting.proposals import Proposer
 from kernel_mcp.drafting.random_cases import RandomCases
@@ -78,6 +79,7 @@ class DraftChecker:
         RandomCases(draft, prober, proposer).add()
         add_float_values(draft, prober, proposer, usual)
         add_integer_values(draft, prober, proposer, usual)
+        add_member_values(draft, prober, usual)
 
     def _choose_reading(self) -> None:
         """Leave the draft in the first of its readings that works, or raise `UnfitError`."""

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable, Mapping
 
+from harness.model.buffers import Buffer, Scalars
 from harness.task.domain import span_of
-from harness.task.values import parse_values
+from harness.task.values import Values, parse_values
 from kernel_mcp.drafting.draft import Draft, DraftCase
 from kernel_mcp.drafting.probing import Prober
 from kernel_mcp.drafting.proposals import Proposer
@@ -16,7 +17,7 @@ _ONE_SIGN: dict[str, Callable[[float], str]] = {
     "only positive values": lambda size: f"uniform({size / 2:.3g}, {3 * size:.3g})",
     "only negative values": lambda size: f"uniform({-3 * size:.3g}, {-size / 2:.3g})",
 }
-_FOR_EVERY_BUFFER: dict[str, Callable[[float], str]] = {
+FOR_EVERY_BUFFER: dict[str, Callable[[float], str]] = {
     "values that lean to one side": lambda size: f"uniform({-size:.3g}, {3 * size:.3g})",
     **_ONE_SIGN,
     "ties and zeros": lambda size: "integers(-2, 3)",
@@ -32,7 +33,7 @@ def add_float_values(draft: Draft, prober: Prober, proposer: Proposer, usual: Dr
     # An input of one element is a scalar in all but name. One draw of it must not decide what a case shows, so
     # it is kept away from 0.
     single = {name: size for name, size in sizes.items() if counts[name] == 1 and name not in main}
-    for number, (reason, values_for) in enumerate(_FOR_EVERY_BUFFER.items()):
+    for number, (reason, values_for) in enumerate(FOR_EVERY_BUFFER.items()):
         values = {n: values_for(size) for n, size in sizes.items() if n not in single or reason in _ONE_SIGN}
         add_values(prober, usual, values, reason, on_trust=number == 0)
     pins = [
@@ -106,10 +107,15 @@ def _typical_sizes(draft: Draft) -> dict[str, float]:
         text = draft.buffers[buffer.name].values
         if not (text and buffer.element.is_float) or buffer.name in draft.fixed_buffers:
             continue
-        values = parse_values(text, scored.scalars)
-        numbers = [abs(number) for number in values.numbers(buffer, scored.scalars)]
-        # Whole numbers in a float buffer may be labels or a mask.
-        if values.kind in ("normal", "uniform", "constant", "zeros") and all(map(math.isfinite, numbers)):
-            size = max(numbers) / 2 if values.kind == "uniform" else sum(numbers)
-            sizes[buffer.name] = size or 1.0
+        if size := typical_size(buffer, parse_values(text, scored.scalars), scored.scalars):
+            sizes[buffer.name] = size
     return sizes
+
+
+def typical_size(buffer: Buffer, values: Values, scalars: Scalars) -> float | None:
+    """Return the usual magnitude of some floats, or None if they are not to be changed."""
+    numbers = [abs(number) for number in values.numbers(buffer, scalars)]
+    # Whole numbers in a float buffer may be labels or a mask.
+    if values.kind not in ("normal", "uniform", "constant", "zeros") or not all(map(math.isfinite, numbers)):
+        return None
+    return (max(numbers) / 2 if values.kind == "uniform" else sum(numbers)) or 1.0

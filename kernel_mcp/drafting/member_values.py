@@ -9,6 +9,9 @@ from harness.model.items import Item, ItemMember
 from harness.task.items import as_items
 from harness.task.numbers import whole_range
 
+GUESSED_INTEGERS = "integers(0, 2)"
+"""For a member that may be an index."""
+
 
 def guessed_members(item: Item) -> str:
     """Return `values` text for structs that have no data."""
@@ -37,5 +40,5 @@ def _holds_bits(member: ItemMember) -> bool:
 def _guess(member: ItemMember) -> str:
     if (element := ELEMENT_TYPES[member.dtype]).is_float:
         return "normal(0, 1)"
-    low, high = whole_range(element) if _holds_bits(member) else (0, 1)
-    return f"integers({low}, {high + 1})"
+    low, high = whole_range(element)
+    return f"integers({low}, {high + 1})" if _holds_bits(member) else GUESSED_INTEGERS
