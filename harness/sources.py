@@ -20,7 +20,7 @@ from harness.compile.parsing.parser import read_outline
 from harness.compile.source import MAX_SOURCE_BYTES, clean_source
 from harness.launch.arguments import NULL_NAMES, Address, Aggregate, Scalar, resolve_argument
 from harness.launch.constants import split_list
-from harness.launch.directives import DIRECTIVE_HELP
+from harness.launch.directives import DIRECTIVE_HELP, directive_lines
 from harness.launch.lexer import blanked, scan
 from harness.launch.ptx_entries import read_entries
 from harness.launch.rule import LaunchStep, Rule, ZeroStep, read_rule
@@ -66,6 +66,7 @@ __all__ = [
     "c_numbers",
     "clean_source",
     "declaration",
+    "directive_lines",
     "element_type_of",
     "entry_header",
     "entry_name",

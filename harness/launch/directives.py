@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from harness.cexpr.expr import MAX_CHARACTERS, ExpressionError, excerpt, parse_expression
 from harness.common.text import nearest_word
-from harness.launch.lexer import Comment
+from harness.launch.lexer import Comment, scan
 from harness.launch.tensor_maps import SETTINGS
 from harness.model.errors import LaunchRuleError
 
@@ -46,6 +46,12 @@ class _Line(NamedTuple):
     number: int
     indent: int
     text: str
+
+
+def directive_lines(source: str) -> list[str]:
+    """Return each of a source's readable directives on one line, such as `@zero y`."""
+    found = find_directives(scan(source).comments)
+    return [f"@{each.name} {' '.join(each.text.split())}" for each in found if isinstance(each, Directive)]
 
 
 def find_directives(comments: Sequence[Comment]) -> Iterator[Directive | LaunchRuleError]:

@@ -6,7 +6,7 @@ import math
 import re
 import tomllib
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from harness.model.artifact import LANGUAGES, Language
 from harness.model.errors import TaskError
@@ -41,7 +41,7 @@ _OPTIONS = (
     "libraries",
 )
 _SETTINGS = ("description", "signature", "reference", "initial", *_OPTIONS)
-TASK_KEYS = (*_SETTINGS, "benchmark", "domain", "buffers", "cases")
+TASK_KEYS = (*_SETTINGS, "benchmark", "origin", "domain", "buffers", "cases")
 _BELOW_A_HEADING = "is below a [heading], so TOML puts it in that table. Move it to the top."
 _CACHES: tuple[Literal["cold", "warm"], ...] = ("cold", "warm")
 _LIBRARIES: tuple[Literal["allow", "forbid"], ...] = ("allow", "forbid")
@@ -172,7 +172,14 @@ def _read_task(folder: Path, table: Table) -> Task:
         languages=_languages(table) if "languages" in table else LANGUAGES,
         libraries=table.choice("libraries", _LIBRARIES),
         benchmark=read_benchmark(table.table("benchmark"), len(cases)) if "benchmark" in table else None,
+        origin=_origin(table.table("origin")) if "origin" in table else None,
     )
+
+
+def _origin(table: Table) -> dict[str, Any]:
+    """Return `[origin]`. The commands that use its other keys check them."""
+    table.require("file", '"src/scale.cu"')
+    return table.items | {"file": table.text("file")}
 
 
 def _languages(table: Table) -> tuple[Language, ...]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from harness.common.activity import concerning
 from harness.common.text import decode_text
@@ -148,6 +148,8 @@ class Task(Frozen):
     """What locking changed. The cases have it already."""
     benchmark: Benchmark | None = None
     """What it was imported from, if that is a published suite."""
+    origin: dict[str, Any] | None = None
+    """The user's file that the starting kernel was cut from, and how. Judging never uses it."""
 
     @property
     def domain_fields(self) -> dict[str, int | float | list[int | float]]:

@@ -108,7 +108,7 @@ def check(
     unconfined: bool,
     as_json: bool,
 ) -> None:
-    """Run a pack again, or pair KERNEL, a file in any language, against it.
+    """Run a pack again, or pair KERNEL against it: your own source file, or a candidate in any language.
 
     It exits 1 on a bad signature, a wrong result, or a slowdown past the threshold in two measurements.
     """
@@ -121,7 +121,7 @@ def check(
     try:
         if include_dirs and not kernel:
             raise click.UsageError("--include is for KERNEL. Give one, or leave it out.")
-        checkout = Checkout(read_kernel(kernel), kernel.parent, include_dirs) if kernel else None
+        checkout = Checkout(read_kernel(kernel), kernel.parent, include_dirs, kernel.name) if kernel else None
         verdict = _run(pack, public_key, checkout, _share(threshold), sanitize, device, artifacts, unconfined)
     except (HarnessError, click.ClickException) as error:
         record(not_run(str(error)))  # Or CI would show the last run's files as this one's.

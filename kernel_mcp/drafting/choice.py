@@ -1,5 +1,9 @@
 """What was chosen of a user's source file."""
 
+import os
+from pathlib import Path
+from typing import Any
+
 from pydantic import Field
 
 from harness.model.frozen import Frozen
@@ -24,3 +28,11 @@ class Choice(Frozen):
     """A call that is made once, before the entry's first."""
     zeroed: dict[str, str] = Field(default_factory=dict)
     """The outputs that are cleared first, each with an expression for its size in bytes."""
+
+    def as_origin(self, file: Path) -> dict[str, Any]:
+        """Return a task's `[origin]` table. Its paths hold in any checkout of the file's repository."""
+        file = file.parent.resolve() / file.name
+        top = next((folder for folder in file.parents if (folder / ".git").exists()), Path.cwd())
+        folders = tuple(os.path.relpath(Path(each).resolve(), file.parent) for each in self.include_dirs)
+        own = self.model_copy(update={"include_dirs": folders, "signature": ""})
+        return {"file": os.path.relpath(file, top), **own.model_dump(mode="json", exclude_defaults=True)}

@@ -91,8 +91,10 @@ class Draft:
     notes: list[str] = field(default_factory=list)
     """What was decided for the author. No note describes a holdout."""
     choice: Choice | None = None
-    """How the starting kernel was cut from the author's CUDA file."""
+    """How the starting kernel was cut from the author's file."""
     origins: dict[str, CodeOrigin] = field(default_factory=dict)
+    source_file: Path | None = None
+    """The author's file that `choice` is for."""
 
     @property
     def signature(self) -> Signature:
@@ -122,6 +124,10 @@ class Draft:
         document["description"] = tomlkit.string(self.description, multiline="\n" in self.description)
         document["signature"] = _plain(self.signature_text)
         document.update(self.settings)
+        if self.source_file and self.choice:
+            document["origin"] = {
+                key: _plain(value) for key, value in self.choice.as_origin(self.source_file).items()
+            }
         if self.domain:
             document["domain"] = domain_fields(self.domain, self.signature)
         document["buffers"] = {

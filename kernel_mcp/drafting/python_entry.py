@@ -12,6 +12,7 @@ from harness.sources import C_TYPES, element_type_of
 from harness.task.signature import parse_signature
 from kernel_mcp.drafting.arrays import EXPECTED, find_arrays
 from kernel_mcp.drafting.c_signature import extra_scalars, scalar_type
+from kernel_mcp.drafting.choice import Choice
 from kernel_mcp.drafting.draft import Draft
 from kernel_mcp.drafting.options import InitOptions, SourceFile, assignments, read_scalars
 from kernel_mcp.drafting.python_cutting import cut_module, find_function, imported_modules, parse_module
@@ -64,7 +65,7 @@ def start_python_draft(options: InitOptions, file: SourceFile, folder: Path) -> 
     binds = assignments(options.binds, own, "a bound value", "causal=True")
     text = options.signature or _signature(function, own, binds, options)
     draft = Draft(folder, "", text, {"reference": "reference.py", "initial": "initial.py"})
-    signature = draft.signature
+    draft.choice, signature = Choice(entry=function.name, binds=binds), draft.signature
     known = signature.argument_names
     if missing := [
         name for name, has_default in own.items() if not (has_default or name in (*known, *binds))

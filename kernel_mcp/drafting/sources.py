@@ -46,6 +46,7 @@ def start_draft(options: InitOptions, folder: Path) -> Draft:
             raise TaskError("A Python entry needs a reference in Python. Give --reference a .py file.")
         if not reference and not _has_saved_outputs(draft, options):
             reference = own_reference(entry, options)
+    draft.source_file = start.folder and start.folder / start.name
     if reference and reference.is_python:
         name = options.reference_name
         _add_python_reference(draft, named_reference(reference, name, draft) if name else reference)

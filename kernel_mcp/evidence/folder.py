@@ -16,6 +16,7 @@ from harness.task.store import altered_task_files, load_locked_task
 from kernel_mcp.evidence import documents
 from kernel_mcp.evidence.calls_file import CALLS, append_calls, calls_problem
 from kernel_mcp.evidence.documents import report_digest
+from kernel_mcp.evidence.patch import PATCH_FILE, Patch
 from kernel_mcp.evidence.requests import best_case
 from kernel_mcp.store import run_files
 from kernel_mcp.store.database import ResultsStore
@@ -65,6 +66,7 @@ class RunFolder:
             append_calls(self._results, self._session, self.path / CALLS, afresh=thorough)
             if not only_calls:
                 self._remove_stale_best(_BEST_FILES - contents.keys())
+                self._remove_stale_best(frozenset({PATCH_FILE} - contents.keys()))
             for folder in {self.path, *((self.path / name).parent for name in changed)}:
                 for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
                     leftover.unlink()
@@ -123,7 +125,7 @@ class RunFolder:
             present = {
                 str(path.relative_to(self.path)) for path in self.path.rglob("[!.]*") if path.is_file()
             }
-            stale = _BEST_FILES & {name for name, _ in written}
+            stale = (_BEST_FILES | {PATCH_FILE}) & {name for name, _ in written}
             return found + [
                 Difference(name, "out of date" if name in stale else "not ours")
                 for name in sorted(present - {CALLS, *contents, *copies})
@@ -198,6 +200,8 @@ class RunFolder:
                 request, data = best_case(state, task, case, self._results.store, record.best_file)
                 contents[f"best-case-{case.index}.json"] = _json(request)
                 copies |= data
+        if (patch := Patch.of(record)) and patch.diff:
+            contents[PATCH_FILE] = patch.content
         contents |= {
             # It holds paths, which need not be valid Unicode.
             "config.json": f"{json.dumps(documents.config(state), indent=2)}\n".encode(),

@@ -18,6 +18,8 @@ class Checkout:
     folder: Path
     """The folder that holds the kernel's file."""
     include_dirs: Sequence[Path] = ()
+    name: str = ""
+    """The file's."""
 
 
 @dataclass(frozen=True)

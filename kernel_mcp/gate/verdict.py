@@ -11,6 +11,7 @@ from harness.referee import Referee
 from harness.task import load_task
 from kernel_mcp.evidence.host_code import UNCONFINED
 from kernel_mcp.gate.headers import Checkout, find_headers
+from kernel_mcp.gate.own_file import as_candidate
 from kernel_mcp.gate.pack import Environment, Manifest
 from kernel_mcp.text import duration
 
@@ -74,12 +75,13 @@ def judge(
     referee.require_room(task)
     approved, changed, is_changed, remarks = referee.compile(task, approved_source), None, False, []
     if checkout:
+        checkout, remarks = as_candidate(checkout, task, approved_source, folder / "cut")
         headers = find_headers(checkout, task, folder / "beside")
         changed = referee.compile(
             task.model_copy(update={"include_dirs": headers.include_dirs}), checkout.source
         )
         is_changed = checkout.source != approved_source or bool(headers.edited)
-        remarks = [
+        remarks += [
             f"{name} is the pack's, so an edit to yours is not tested. Give its folder with --include."
             for name in headers.borrowed
         ]

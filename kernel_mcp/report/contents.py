@@ -9,6 +9,7 @@ from harness.task.coverage import good_for, hidden
 from kernel_mcp.evidence import documents
 from kernel_mcp.evidence.documents import Document
 from kernel_mcp.evidence.host_code import UNCONFINED, host_fields, host_remarks
+from kernel_mcp.evidence.patch import Patch
 from kernel_mcp.evidence.remarks import fails_to_beat_nvcc, margin_remark
 from kernel_mcp.report.decision import Decision, Terms, decide
 from kernel_mcp.store.run_record import RunRecord
@@ -63,6 +64,8 @@ def report_data(record: RunRecord, task: Task) -> Document:
         "terms": terms_of(record).model_dump(),
         "decision": dataclasses.asdict(decision_of(record, task)),
         "cases": _cases(record, task),
+        "own_file": task.origin and task.origin["file"],
+        "patch": dataclasses.asdict(patch) if (patch := Patch.of(record)) else None,
     }
 
 

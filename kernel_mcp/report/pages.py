@@ -42,7 +42,15 @@ def render_report(data: dict[str, Any], heatmap: bytes) -> bytes:
         diff = _diff(leader["kernel_source"] or "", entry["kernel_source"])
         attempts.append(entry | {"against": leader["iteration"], **diff})
         leader = entry if entry["is_best"] else leader
-    return render("report.html", **data, attempts=attempts, heatmap=base64.b64encode(heatmap).decode())
+    patch = data["patch"]["diff"].splitlines()[2:] if data["patch"] else []
+    picture = base64.b64encode(heatmap).decode()
+    return render("report.html", **data, attempts=attempts, patch_lines=_marked(patch), heatmap=picture)
+
+
+def _marked(diff: list[str]) -> list[tuple[str, str]]:
+    """Return the lines of a diff that are shown, each with its kind."""
+    kinds = {"+": "added", "-": "removed", "@": "hunk"}
+    return [(kinds.get(line[:1], "kept"), line[:_LONGEST_LINE]) for line in diff[:_MOST_DIFF_LINES]]
 
 
 def _diff(before: str, after: str) -> dict[str, Any]:
@@ -50,9 +58,8 @@ def _diff(before: str, after: str) -> dict[str, Any]:
     lines = list(difflib.unified_diff(old[:_MOST_COMPARED_LINES], new[:_MOST_COMPARED_LINES], lineterm=""))[
         2:
     ]
-    kinds = {"+": "added", "-": "removed", "@": "hunk"}
     return {
-        "diff": [(kinds.get(line[0], "kept"), line[:_LONGEST_LINE]) for line in lines[:_MOST_DIFF_LINES]],
+        "diff": _marked(lines),
         "added": sum(line[0] == "+" for line in lines),
         "removed": sum(line[0] == "-" for line in lines),
         "is_cut": len(lines) > _MOST_DIFF_LINES

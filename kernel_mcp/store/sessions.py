@@ -124,9 +124,9 @@ def read_notes(db: Transaction, session: str) -> dict[str, dict[str, Any]]:
 
 
 def add_to_note(
-    db: Transaction, session: str, name: Literal["terms", "model_usage"], fields: dict[str, Any]
+    db: Transaction, session: str, name: Literal["terms", "model_usage", "patch"], fields: dict[str, Any]
 ) -> None:
-    """Merge fields into a note on a run: the user's figures for its report, or what its client reported."""
+    """Merge fields into a note on a run: the user's figures, what its client reported, or its patch."""
     if fields:
         value = read_notes(db, session).get(name, {}) | fields
         db.execute("insert or replace into notes values (?, ?, ?)", [session, name, json.dumps(value)])

@@ -180,6 +180,7 @@ def main() -> None:
     request = json.load(sys.stdin)
     cindex.Index.create()  # Loads the library while files can still be opened.
     readable = [Path(folder) for folder in (*request["system"], _PRELUDE.parent)]
+    readable += [Path(flag[2:]) for flag in request["flags"] if flag.startswith("-I")]
     is_confined = request["is_confined"] and landlock.landlock_version()
     try:
         outline = landlock.run_confined(

@@ -24,6 +24,10 @@ _WITH_DOMAIN = (
     "you may build it in. Hidden cases reach those ends, and draw other values wherever the baseline copes: "
     "either sign, large, tiny, tied or far from 0, and integers over their whole type"
 )
+_KEEP = (
+    "c0 is cut from the user's file. For a winner that can be put back, keep c0's language and its names{}."
+)
+_CALLER = ", and leave its last function as it is"
 _BIAS = " `max_bias` is how far an output's errors may lean one way on average, as a share of its tolerance."
 
 
@@ -87,6 +91,7 @@ def brief(
             _WITHOUT_DOMAIN if task.domain is None else _WITH_DOMAIN,
         )
         + (_BIAS if any(buffer.max_bias < 1 for buffer in first.buffers) else ""),
+        **({"keep": _KEEP.format(_CALLER * ("entry" in task.origin))} if task.origin else {}),
         **language_fields(task, languages),
         "guides": _guides(device, languages),
         **({"candidate": "c0", "source": starting_source} if starting_source else {}),

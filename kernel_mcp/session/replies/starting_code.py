@@ -5,14 +5,13 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
-from harness.sources import blanked, entry_name, language_of, scan
+from harness.sources import blanked, directive_lines, entry_name, language_of
 from kernel_mcp.evidence.documents import Document
 from kernel_mcp.session.replies.truncation import MAX_REPLY_BYTES, size_of, truncate
 
 _MOST_KERNELS = 8
 _LEAST_PAGE_BYTES = 200
 _SPARE_BYTES = 200
-_DIRECTIVE = re.compile(r"@ ?(?:launch|zero|workspace|tensor_map)\b.*")
 
 
 @dataclass(frozen=True)
@@ -34,8 +33,7 @@ def launch_lines(source: str) -> list[str]:
     """Return a source's launch rule, or for host code the name of the function that is called."""
     if (language := language_of(source)) != "device":
         return [] if language == "python" else [f"@entry {entry_name(source)}"]
-    comments = (each.text.removesuffix("*/") for each in scan(source).comments)
-    return [line.strip() for text in comments for line in _DIRECTIVE.findall(text)]
+    return directive_lines(source)
 
 
 def find_definitions(source: str, kernels: Collection[str], headers: Mapping[str, str]) -> list[Definition]:

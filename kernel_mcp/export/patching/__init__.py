@@ -1,0 +1,1 @@
+"""Puts a winner back into the user's own source file, as a patch."""
