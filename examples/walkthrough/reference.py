@@ -1,5 +1,5 @@
 import torch
 
 
-def rmsnorm(x: torch.Tensor, weight: torch.Tensor, eps: float) -> torch.Tensor:
+def rmsnorm(x: torch.Tensor, weight: torch.Tensor, eps: float = 1e-5) -> torch.Tensor:
     return torch.nn.functional.rms_norm(x, weight.shape, weight, eps)

@@ -45,7 +45,12 @@ def missing_host_header(log: str) -> tuple[str, str] | None:
     """
     match = _NOT_FOUND.search(log)
     name = match and (match["nvrtc"] or match["gcc"])
-    return (name, match[0]) if match and name and _HOST_HEADER.fullmatch(name) else None
+    return (name, match[0]) if match and name and is_host_header(name) else None
+
+
+def is_host_header(name: str) -> bool:
+    """Return whether a header is the system's or a host library's, and so of no use to device code."""
+    return bool(_HOST_HEADER.fullmatch(name))
 
 
 def digest_headers(directories: Sequence[Path]) -> str:

@@ -47,6 +47,14 @@ _NOT_FOR_A_MANIFEST = ("cases", "data", "holdout_data", "values", "outputs", "in
 )
 @click.option("-D", "--define", "defines", multiple=True, metavar="NAME[=VALUE]", help="A macro.")
 @click.option("--options", "compile_options", multiple=True, metavar="TEXT", help="Such as --use_fast_math.")
+@click.option(
+    "--with",
+    "sources",
+    multiple=True,
+    type=_FILE,
+    metavar="FILE",
+    help="A file that defines what FILE calls.",
+)
 @click.option("--setup", metavar="CALL", help="A call to make once before the entry, such as 'init(4)'.")
 @click.option("--launch", multiple=True, metavar="RULE", help="Such as '<<<ceil_div(n, 256), 256>>>'.")
 @click.option("--reference-launch", multiple=True, metavar="RULE", help="A CUDA reference's, if it differs.")

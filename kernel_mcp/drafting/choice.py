@@ -22,6 +22,8 @@ class Choice(Frozen):
     """The expression that is passed for each parameter that is not the task's."""
     defines: tuple[str, ...] = ()
     include_dirs: tuple[str, ...] = ()
+    sources: tuple[str, ...] = ()
+    """Other source files that define what it calls, by their paths from its folder."""
     options: str = ""
     """What goes in an `@options` line."""
     setup: str = ""

@@ -7,7 +7,7 @@ from harness.model.errors import TaskError
 from harness.sources import ParsedArgument, ParsedType, build_cpu_function, element_type_of
 from harness.task.signature import Parameter, Signature
 from kernel_mcp.drafting.c_signature import passed
-from kernel_mcp.drafting.cuda_files import define_lines
+from kernel_mcp.drafting.cuda_files import absent_functions, define_lines
 from kernel_mcp.drafting.cutting import Cut
 from kernel_mcp.drafting.draft import Draft
 from kernel_mcp.drafting.functions import Chosen, ParsedSource, listed
@@ -49,7 +49,8 @@ def add_cpu_reference(draft: Draft, source: ParsedSource, name: str) -> None:
         slots[rest[0].name] = returned
     body = "".join(f"    {line}\n" for line in (*lines, f"{call};"))
     file = "cpu_reference" + (".cu" if source.file.name.endswith((".cu", ".cuh")) else ".cpp")
-    code = define_lines(source.choice.defines) + Cut(source, re.findall(r"\w+", call)).one_file()
+    cut = Cut(source, re.findall(r"\w+", call))
+    code = define_lines(source.choice.defines) + cut.one_file() + absent_functions(cut)
     draft.put(file, f'{code}\n#line 1 "{file}"\nvoid kernel_mcp_reference(void** slots) {{\n{body}}}\n')
     try:
         build_cpu_function(draft.folder / file)

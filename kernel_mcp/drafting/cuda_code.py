@@ -1,7 +1,9 @@
 """Puts a CUDA file's kernel or launcher into a draft, with its signature, headers and CUDA or C++ reference."""
 
+import os
 import re
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 from harness.model.errors import TaskError
@@ -68,7 +70,12 @@ def start_cuda_draft(options: InitOptions, file: SourceFile, folder: Path) -> Dr
 
 def _asked(options: InitOptions, file: SourceFile) -> Choice:
     entry = options.entry
-    if not (entry or options.kernel_name or options.launch) and language_of(file.text) == "cuda":
+    # An agent's file, which has no folder, is device code: its server may allow no other.
+    if (
+        file.folder
+        and not (entry or options.kernel_name or options.launch)
+        and language_of(file.text) == "cuda"
+    ):
         entry = entry_name(file.text)
     if entry and (options.kernel_name or options.launch):
         raise TaskError("An entry launches its kernels itself. Give --entry, or else --kernel and --launch.")
@@ -83,15 +90,23 @@ def _asked(options: InitOptions, file: SourceFile) -> Choice:
         launch=() if entry else tuple(options.launch or options.reference_launch),
         defines=tuple(options.defines),
         include_dirs=tuple(map(str, options.include_dirs)),
+        sources=_from_folder_of(file, options.sources),
         options=" ".join(options.compile_options),
         setup=(options.setup or "").strip().removesuffix(";"),
     )
 
 
+def _from_folder_of(file: SourceFile, others: Sequence[Path]) -> tuple[str, ...]:
+    folder = (file.folder or Path()).resolve()
+    paths = (os.path.relpath(each.resolve(), folder) for each in others)
+    return tuple(path for path in dict.fromkeys(paths) if path != file.name)
+
+
 def _reference_source(file: SourceFile, options: InitOptions, kernel: ParsedSource) -> ParsedSource:
     """Return the reference's file, parsed for a function on the CPU or for a kernel."""
     name, asked = options.reference_name, kernel.choice
-    choice = Choice(defines=asked.defines, include_dirs=asked.include_dirs)
+    others = _from_folder_of(file, options.sources)
+    choice = Choice(defines=asked.defines, include_dirs=asked.include_dirs, sources=others)
     if name:
         is_same = kernel.has_host and (file.name, file.folder) == (kernel.file.name, kernel.file.folder)
         source = kernel if is_same and "<" not in name else ParsedSource(file, choice, True, named=name)
@@ -176,8 +191,7 @@ def _put_code(draft: Draft, cutouts: dict[str, tuple[ParsedSource, Cutout]], opt
         headers = cutout.headers | headers
     for name, text in headers.items():
         draft.put(name, text)
-    if headers:
-        names = listed(name.partition("/")[2] for name in headers)
+    if names := listed(name for _, cutout in cutouts.values() for name in cutout.cut.used_headers()):
         draft.notes.append(f"Copied what it reaches of the headers {names}. Candidates can include them too.")
     if folders := ["include"] * any(name.startswith("include/") for name in headers) + folders:
         draft.settings["include_dirs"] = folders
@@ -201,6 +215,10 @@ def _explain(draft: Draft, source: ParsedSource, cutout: Cutout, chosen: Chosen 
         draft.notes.append(f"Left out of {name}, as it is not reached: {listed(cutout.cut.left_out)}.")
     if source.missing:
         draft.notes.append(f"Left out, as they were not found: {listed(source.missing)}.")
+    if undefined := listed(cutout.cut.undefined.values()):
+        draft.notes.append(
+            f"These are only declared, so calling one aborts: {undefined}. Add its file with --with."
+        )
     if variables := cutout.cut.variables:
         how = "give the call that does with --setup" if choice.entry else "give its launcher with --entry"
         draft.notes.append(

@@ -18,6 +18,12 @@ from kernel_mcp.drafting.options import InitOptions, SourceFile
 _LOCAL_HEADER = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([^"\n]+)"', re.MULTILINE)
 _WORD = re.compile(r"\b[A-Za-z_]\w*")
 _DIRECTIVE = re.compile(r"@(?= ?(?:launch|zero|workspace|tensor_map|entry)\b)")
+_ABSENT = """void absent_{number}() asm("{symbol}");
+void absent_{number}() {{
+    std::fputs("{name} is in another file. Give init that file with --with.\\n", stderr);
+    std::abort();
+}}
+"""
 _CEIL_DIV = "const auto ceil_div = [](long long a, long long b) { return (a + b - 1) / b; };"
 
 
@@ -70,7 +76,9 @@ def cut_parsed(source: ParsedSource, choice: Choice) -> Cutout:
         uses = " ".join([chosen.call, *choice.binds.values(), choice.setup])
         cut = Cut(source, _WORD.findall(uses))
         name = "launch_task" if cut.mentions("launch") else "launch"
-        return Cutout(cut, head, f"\n{options}{_calling(name, chosen, signature, choice)}")
+        return Cutout(
+            cut, head, f"\n{options}{absent_functions(cut)}{_calling(name, chosen, signature, choice)}"
+        )
     kernel = source.choose(choice.kernel, "--kernel") if choice.kernel else None
     rule = "" if has_launch_rule(source.text) else _launch_rule(source, kernel, signature, choice)
     comments = [each.text for each in scan(source.text).comments] if not rule else []
@@ -94,6 +102,15 @@ def define_lines(defines: Sequence[str]) -> str:
     return "".join(
         f"#define {name} {value if equals else 1}".rstrip() + "\n" for name, equals, value in pairs
     )
+
+
+def absent_functions(cut: Cut) -> str:
+    """Return a definition that aborts for each function that is only declared. Error handlers often are."""
+    definitions = (
+        _ABSENT.format(number=number, symbol=symbol, name=name)
+        for number, (symbol, name) in enumerate(cut.undefined.items(), 1)
+    )
+    return "#include <cstdio>\n#include <cstdlib>\n" * bool(cut.undefined) + "".join(definitions)
 
 
 def launched_names(text: str) -> list[str]:

@@ -100,6 +100,14 @@ class Cut:
         kept = (piece for file in files for piece in self.pieces(file, kept=True) if piece.is_variable)
         return [name for piece in kept for name in piece.names if name in used]
 
+    @property
+    def undefined(self) -> dict[str, str]:
+        """The host functions that it may call and that no file defines, by their symbols."""
+        kept = (piece for file in self._outline.files for piece in self.pieces(file, kept=True))
+        return {
+            symbol: name for piece in kept for symbol, name in piece.undefined.items() if self.mentions(name)
+        }
+
     def share_headers(self, other: "Cut") -> None:
         """Also keep what another source's cut keeps, since a task has one copy of each header."""
         self.kept |= {each for each in other.kept if each[0] != self._main.path}
@@ -117,6 +125,10 @@ class Cut:
             for path, (home, name) in places.items()
             if home not in libraries
         }
+
+    def used_headers(self) -> list[str]:
+        """Return the names in the task of the headers of which some declaration stays."""
+        return [self._place(file.path)[1] for file in self._outline.files[1:] if self.pieces(file, kept=True)]
 
     def one_file(self) -> str:
         """Return the source with each header in the place of its first `#include`."""
@@ -172,7 +184,8 @@ class Cut:
         roots = {"include": Path(self._main.path).parent} | roots
         holders = [name for name, folder in roots.items() if Path(path).is_relative_to(folder)]
         home = max(holders, key=lambda name: len(roots[name].parts), default="include")
-        return home, re.sub(r"(?<![^/])\.\./", "parent/", os.path.relpath(path, roots[home]))
+        name = re.sub(r"(?<![^/])\.\./", "parent/", os.path.relpath(path, roots[home]))
+        return home, f"own_{name}" if "/" not in name and self._files[path].is_shadowed else name
 
     def _placed_includes(self, file: FileOutline) -> dict[Include, str]:
         """Return a new line for each `#include` that would not find its header in the task."""

@@ -9,12 +9,24 @@ from pathlib import Path
 
 from harness.common.text import did_you_mean
 from harness.model.errors import TaskError
-from harness.sources import Outline, ParsedArgument, ParsedFunction, ParsedType, clean_source, read_outline
+from harness.sources import (
+    Outline,
+    ParsedArgument,
+    ParsedFunction,
+    ParsedType,
+    clean_source,
+    is_host_header,
+    read_outline,
+)
 from kernel_mcp.drafting.choice import Choice
 from kernel_mcp.drafting.options import SourceFile
 
 _NAMED = re.compile(r"(?:::)?(?P<name>\w+(?:::\w+)*)\s*(?P<instance><.*>)?(?::(?P<line>\d+))?")
 _MOST_LISTED = 12
+_NO_TORCH = (
+    "A launcher that uses PyTorch's C++ API cannot be an entry. Give its kernel with --kernel and --launch, or a "
+    "Python function that calls it."
+)
 
 
 @dataclass(frozen=True)
@@ -46,7 +58,8 @@ class ParsedSource:
 
     @functools.cached_property
     def text(self) -> str:
-        return clean_source(self.file.text)
+        others = "".join(f'\n#include "{each}"\n' for each in self.choice.sources)
+        return clean_source(self.file.text) + others
 
     @functools.cached_property
     def outline(self) -> Outline:
@@ -86,12 +99,12 @@ class ParsedSource:
 
     @property
     def missing(self) -> list[str]:
-        """Each header that was not found, and where it is included."""
+        """Each header that was not found and could matter, and where it is included."""
         found = {
             include.written: f"{include.written} ({Path(file.path).name}, line {include.line})"
             for file in reversed(self.outline.files)
             for include in file.includes
-            if include.is_missing
+            if include.is_missing and (self.has_host or not is_host_header(include.written))
         }
         return sorted(found.values())
 
@@ -99,9 +112,9 @@ class ParsedSource:
     def missing_hint(self) -> str:
         if not self.missing:
             return ""
-        return (
-            f"These headers were not found: {listed(self.missing)}. "
-            "If the code needs one, give its folder with --include."
+        needs_torch = any(re.match("(?:torch|ATen|c10)/", each) for each in self.missing)
+        return f"These headers were not found: {listed(self.missing)}. " + (
+            _NO_TORCH if needs_torch else "If the code needs one, give its folder with --include."
         )
 
     def choose(self, written: str, option: str) -> Chosen:
@@ -115,12 +128,7 @@ class ParsedSource:
         if function.errors:
             errors = "".join(f"\n  {error}" for error in dict.fromkeys(function.errors))
             takes_tensors = option == "--entry" and re.search(r"'(?:at|torch|c10)\b", errors)
-            advice = (
-                "A launcher that takes PyTorch's tensors cannot be an entry. Give its kernel with --kernel and "
-                "--launch, or a Python function that calls it."
-                if takes_tensors
-                else self.missing_hint
-            )
+            advice = _NO_TORCH if takes_tensors else self.missing_hint
             raise TaskError(f"The declaration of {function.name} cannot be read:{errors}\n{advice}".strip())
         if not function.template:
             return Chosen(function, function.name, _with_names(function.arguments), function.result)

@@ -74,6 +74,7 @@ class InitOptions:
     defines: Sequence[str] = ()
     compile_options: Sequence[str] = ()
     setup: str | None = None
+    sources: Sequence[Path] = ()
 
 
 def assignments(entries: Sequence[str], known: Collection[str], what: str, example: str) -> dict[str, str]:

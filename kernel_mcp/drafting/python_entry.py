@@ -50,9 +50,16 @@ class EntryCall:
 
 def start_python_draft(options: InitOptions, file: SourceFile, folder: Path) -> tuple[Draft, EntryCall]:
     """Return a draft whose starting kernel is a function of `file`."""
-    if options.kernel_name or options.launch or options.defines or options.setup or options.compile_options:
+    if (
+        options.kernel_name
+        or options.launch
+        or options.defines
+        or options.setup
+        or options.compile_options
+        or options.sources
+    ):
         raise TaskError(
-            "--kernel, --launch, -D, --options and --setup are for CUDA. Give a Python function with --entry."
+            "--kernel, --launch, -D, --with, --options and --setup are for CUDA. Give a Python function with --entry."
         )
     function = find_function(file, options.entry or "run")
     if any(

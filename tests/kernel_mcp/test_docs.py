@@ -49,6 +49,7 @@ def test_a_commands_synopsis_has_exactly_its_flags(name):
         each for part in getattr(command, "commands", {"": command}).values() for each in part.params
     ]
     flags = {flag for option in parameters if isinstance(option, click.Option) for flag in option.opts}
+    flags = {flag for flag in flags if flag.startswith("--")}
     assert set(re.findall(r"--[a-z-]+", synopsis)) == flags
 
 

@@ -76,6 +76,8 @@ class Piece(Frozen):
     """Whether it defines a variable that host code may set."""
     launches: bool
     host_members: tuple[Span, ...]
+    undefined: dict[str, str]
+    """The host functions that it declares and that no file defines, by their symbols."""
 
 
 class Include(Frozen):
@@ -95,6 +97,8 @@ class FileOutline(Frozen):
     path: str
     comment: str
     """The comments with which it opens."""
+    is_shadowed: bool
+    """Whether a compiler has a header of this name, which it would find before a task's."""
     pieces: tuple[Piece, ...]
     includes: tuple[Include, ...]
     lasting: tuple[Span, ...]

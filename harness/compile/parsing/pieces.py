@@ -74,7 +74,7 @@ class ParsedFile:
                     mentions |= inlined[include["path"]]
             piece = self._declared(own, code) if own else _not_understood(code, has_gaps)
             pieces.append(
-                {"types": [], "is_implicit": False, "is_variable": False, "host_members": []}
+                {"types": [], "is_implicit": False, "is_variable": False, "host_members": [], "undefined": {}}
                 | piece
                 | {
                     "span": self._with_comments(start, end),
@@ -124,7 +124,10 @@ class ParsedFile:
             start, end = span_of(scope)
             inside = [t for t in self.between(start, end) if t.kind != "comment" and self._is_active(t)]
             is_linkage = kind_of(scope) == CursorKind.LINKAGE_SPEC
-            first = min((span_of(child)[0] for child in scope.get_children()), default=end)
+            own = (
+                each for each in scope.get_children() if str(each.location.file) == str(scope.location.file)
+            )
+            first = min((span_of(child)[0] for child in own), default=end)
             if is_linkage and not any(token.text == "{" and token.start < first for token in inside):
                 continue
             opened = macro_uses.end_around(start) or next((t.end for t in inside if t.text == "{"), start)
@@ -157,7 +160,7 @@ class ParsedFile:
     def _declared(self, own: Sequence[Cursor], code: Sequence[Token]) -> Data:
         sides = {self.side_of(each) for each in own}
         side = next(each for each in ("kernel", "device", "host") if each in sides)
-        piece: Data = {"side": side, "names": [], "types": [], "host_members": []}
+        piece: Data = {"side": side, "names": [], "types": [], "host_members": [], "undefined": {}}
         for cursor in own:
             kind = kind_of(cursor)
             piece["names"] += [(cursor.semantic_parent if cursors.is_method(cursor) else cursor).spelling]
@@ -168,6 +171,8 @@ class ParsedFile:
                 is_shared = bool(children(cursor, CursorKind.CUDASHARED_ATTR))
                 piece["is_variable"] = not cursor.type.get_canonical().is_const_qualified() and not is_shared
                 piece["is_implicit"] = side == "host" and _calls_own_function(cursor)
+            elif kind == CursorKind.FUNCTION_DECL and side == "host" and _is_defined_elsewhere(cursor):
+                piece["undefined"][cursor.mangled_name] = cursor.spelling
             elif kind in cursors.CLASSES:
                 piece["host_members"] += self._host_members(cursor)
             if not cursors.is_method(cursor) and _is_found_by_type(cursor):
@@ -197,6 +202,13 @@ def _lasts(token: Token) -> bool:
 
 def _enumerators(cursor: Cursor) -> list[str]:
     return [each.spelling for each in children(cursor, CursorKind.ENUM_CONSTANT_DECL)]
+
+
+def _is_defined_elsewhere(function: Cursor) -> bool:
+    is_instance = cindex.conf.lib.clang_getSpecializedCursorTemplate(function) is not None
+    is_library = function.canonical.location.is_in_system_header
+    is_invalid = cindex.conf.lib.clang_isInvalidDeclaration(function)
+    return function.get_definition() is None and not (is_instance or is_library or is_invalid)
 
 
 def _calls_own_function(variable: Cursor) -> bool:

@@ -7,7 +7,13 @@ typedef __PTRDIFF_TYPE__ ptrdiff_t;
 #include <vector_types.h>
 #include <driver_types.h>
 #include <kernel_mcp/prelude.cuh>
+// NVRTC has these headers built in, and code asks for them by their guards.
+#define __CUDA_RUNTIME_H__
+#define __CUDA_RUNTIME_API_H__
+#define __DEVICE_FUNCTIONS_H__
+#define __MATH_FUNCTIONS_H__
 #else
+#define __NVCC__ 1
 #include <stddef.h>
 #include <stdint.h>
 #include <cuda_runtime.h>

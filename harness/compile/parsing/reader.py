@@ -65,12 +65,21 @@ class _Reading:
         answers = [self._answer(number) for number in range(len(self._asked))]
         types, instances = self._request["types"], self._request["instances"]
         return {
-            "files": [file.outline(pasting, inlined, self.has_gaps) for file in files],
+            "files": [
+                file.outline(pasting, inlined, self.has_gaps) | {"is_shadowed": self._is_shadowed(file)}
+                for file in files
+            ],
             "functions": [function for file in files for function in self._functions(file)],
             "macros": {name: sorted(body) for name, body in macros.items()},
             "types": dict(zip(types, answers, strict=False)),
             "instances": dict(zip(instances, answers[len(types) :], strict=True)),
         }
+
+    def _is_shadowed(self, file: ParsedFile) -> bool:
+        name = Path(file.path).name
+        return name in self._request["built_in"] or any(
+            Path(each, name).exists() for each in self._request["system"]
+        )
 
     def _collect(self, scope: Cursor) -> None:
         for cursor in scope.get_children():
@@ -89,7 +98,7 @@ class _Reading:
                 file.active.append(location.offset)
             elif kind == CursorKind.INCLUSION_DIRECTIVE:
                 file.includes.append(self._include(cursor))
-            elif not kind.is_attribute():
+            elif not kind.is_attribute() and file.text[slice(*span_of(cursor))] != ";":
                 file.declarations.append(cursor)
 
     def _file(self, name: str) -> ParsedFile:
