@@ -1,5 +1,6 @@
 """Value sets on disk: one folder a set, one raw little-endian file a buffer."""
 
+import resource
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -82,4 +83,6 @@ def map_array(path: Path, buffer: Buffer, *, wide: bool = False) -> np.ndarray:
         raise ValueError(f"{path} has {size} bytes, but {buffer.name} needs {buffer.nbytes}")
     if not size:  # An empty file cannot be mapped.
         return np.empty(buffer.shape, buffer.element.numpy)
+    # Each mapping holds a file open, and a task's sets may need more than the usual soft limit of 1,024.
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     return np.memmap(path, np.float64 if is_wide else buffer.element.numpy, "r", shape=buffer.shape)
