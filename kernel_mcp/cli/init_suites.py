@@ -11,6 +11,7 @@ from rich.filesize import decimal
 
 from harness.common.command_lines import command_line
 from harness.model.errors import TaskError
+from harness.task.load import TASK_FILE
 from kernel_mcp.cli import output
 from kernel_mcp.drafting.importers import definition, problem_files
 from kernel_mcp.drafting.importers.definition_files import find_definitions
@@ -127,11 +128,14 @@ def import_suite(request: SuiteRequest, options: InitOptions, out: str | None, a
             problems, options, request.sizes, request.shrink, request.reading
         )
         preload = problem_files.PRELOAD
+    kept: list[str] = []
     if is_one:
         target = new_folder(out or entries[0].name)
         folder, entries = target.parent, [dataclasses.replace(entries[0], name=target.name)]
     elif out:
         folder = writable_folder(out, "--out")
+        kept = [entry.name for entry in entries if (folder / entry.name / TASK_FILE).is_file()]
+        entries = [entry for entry in entries if entry.name not in kept]
         for entry in entries:
             new_folder(folder / entry.name)
     else:
@@ -139,7 +143,10 @@ def import_suite(request: SuiteRequest, options: InitOptions, out: str | None, a
     results = _written(entries, folder, preload)
     if is_one and results[0].error:
         raise TaskError(results[0].error)
-    output.print_json(_document(results, folder)) if as_json else _show(results, folder)
+    if as_json:
+        output.print_json(_document(results, folder) | {"kept": kept})
+    else:
+        _show(results, folder, len(kept))
     if any(each.error for each in results):
         raise SystemExit(1)
 
@@ -173,16 +180,21 @@ def _document(results: Sequence[Imported], folder: Path) -> dict[str, Any]:
     return {"ok": not any(each.error for each in results), "checked": False, "tasks": tasks}
 
 
-def _show(results: Sequence[Imported], folder: Path) -> None:
+def _show(results: Sequence[Imported], folder: Path, kept: int) -> None:
     rows = [
         [each.name, "", "", "", f"Not written. {each.error}"]
         if each.error
         else [each.name, each.tensors, each.cases, decimal(each.nbytes), " ".join(each.notes)]
         for each in results
     ]
-    output.console().print(output.table(["Task", "Tensors", "Cases", "Largest", "Notes"], rows))
+    if rows:
+        output.console().print(output.table(["Task", "Tensors", "Cases", "Largest", "Notes"], rows))
     written = [each.name for each in results if not each.error]
     output.say(f"\nWrote {len(written)} of {len(results)} in {folder}.")
+    if kept:
+        output.say(
+            f"{kept} more were there already, and are left as they are. For other options, use a new --out."
+        )
     if written:
         step = command_line("check", folder / written[0]).strip("`")
         output.say(f"A task is checked and locked when it is first used, on a GPU. To do that now:\n  {step}")

@@ -6,7 +6,6 @@ import contextlib
 import functools
 import json
 import math
-import re
 import secrets
 import shutil
 from dataclasses import dataclass
@@ -22,6 +21,7 @@ from harness.task.python_modules import PrivateModules, blaming
 from harness.task.table import located, show
 from harness.task.tensors import import_torch
 from kernel_mcp.drafting.draft import Draft, DraftBuffer, DraftCase
+from kernel_mcp.drafting.importers.definition_axes import axis_sizes, axis_values, in_scalars
 from kernel_mcp.drafting.importers.definition_files import (
     Definition,
     DefinitionFile,
@@ -30,9 +30,10 @@ from kernel_mcp.drafting.importers.definition_files import (
     WorkloadSpec,
 )
 from kernel_mcp.drafting.importers.definition_values import RECIPES, random_values
+from kernel_mcp.drafting.importers.definition_workloads import choose_workloads
 from kernel_mcp.drafting.importers.pytorch_tasks import PUBLIC, Baseline, add_baseline, c_type, copy_public
 from kernel_mcp.drafting.importers.suite import SuiteEntry
-from kernel_mcp.drafting.options import InitOptions, assignments, read_scalars
+from kernel_mcp.drafting.options import InitOptions, assignments
 
 if TYPE_CHECKING:
     from kernel_mcp.drafting.importers.definition_trace import TracedReference
@@ -112,7 +113,7 @@ class _Drafter:
         inputs = self.definition.inputs
         self._tensors = {name: spec for name, spec in inputs.items() if spec.shape is not None}
         self._given = assignments(self.options.values, self._tensors, "values", "x=normal(0, 1)")
-        self._sizes = _axis_sizes(self.definition)
+        self._sizes = axis_sizes(self.definition)
         self._recipes: dict[str, str] = {}
         self._blobs: dict[Path, str] = {}
         if both := inputs.keys() & self.definition.outputs.keys():
@@ -121,7 +122,9 @@ class _Drafter:
     def write(self, baseline: Baseline | None, most: int) -> Draft:
         draft, definition = self.draft, self.definition
         self._lay_out()
-        workloads = self._workloads(most)
+        workloads = choose_workloads(
+            self.file, definition, self.options.cases, self._given, most, draft.notes
+        )
         draft.put(f"{PUBLIC}/definition_reference.py", definition.reference)
         copy_public(draft, "definition_call.py")
         for workload, _ in workloads:
@@ -169,52 +172,6 @@ class _Drafter:
                 shape or ["1"], "input" if name in self._tensors else "output"
             )
 
-    def _workloads(self, most: int) -> list[tuple[WorkloadSpec, dict[str, Any]]]:
-        """Return the workloads, which are those of `--case` if there are any."""
-        found = [self._asked_workload(n, text) for n, text in enumerate(self.options.cases)]
-        found = found or list(self.file.read_workloads(self.definition.name))
-        if not found:
-            names = [
-                n for n, axis in self.definition.axes.items() if axis.type == "var"
-            ] + self._scalar_inputs
-            example = ",".join(f"{name}=N" for name in names)
-            raise TaskError(
-                f"It has no workloads. Add its .jsonl file, or import it alone with --case '{example}'."
-            )
-        if len(found) > most:
-            self.draft.notes.append(f"{most} of its {len(found)} workloads are kept, evenly spread by size.")
-            by_size = sorted(range(len(found)), key=lambda n: math.prod(found[n][0].axes.values()))
-            kept = {by_size[round((1 - step / max(most - 1, 1)) * (len(found) - 1))] for step in range(most)}
-            found = [found[number] for number in sorted(kept)]
-        return found
-
-    def _asked_workload(self, number: int, text: str) -> tuple[WorkloadSpec, dict[str, Any]]:
-        axes = [name for name, axis in self.definition.axes.items() if axis.type == "var"]
-        given = read_scalars(text, [*axes, *self._scalar_inputs])
-        is_custom = bool(self.definition.custom_inputs_entrypoint)
-        for name, spec in self._tensors.items():
-            if "int" in spec.dtype and name not in self._given and not is_custom:
-                raise TaskError(
-                    f"{name} may hold indices. Say what suits it: --values '{name}=integers(0, N)'."
-                )
-        if bad := [name for name in axes if name in given and (given[name] < 0 or given[name] % 1)]:
-            raise TaskError(f"{bad[0]} is a size, so give it a whole number, 0 or more.")
-        inputs = {
-            name: {"type": "scalar", "value": given[name]} if name in given.keys() - axes else {"type": kind}
-            for name in self.definition.inputs
-            for kind in ["custom" if is_custom else "random"]
-        }
-        written = {
-            "uuid": f"case-{number}",
-            "axes": {n: given[n] for n in axes if n in given},
-            "inputs": inputs,
-        }
-        return WorkloadSpec.model_validate(written), written
-
-    @property
-    def _scalar_inputs(self) -> list[str]:
-        return [name for name in self.definition.inputs if name not in self._tensors]
-
     @functools.cached_property
     def _module(self) -> Any:
         path = self.draft.folder / PUBLIC / "definition_reference.py"
@@ -222,7 +179,7 @@ class _Drafter:
             return PrivateModules(path.parent).load(path)
 
     def _case(self, workload: WorkloadSpec) -> DraftCase:
-        axes = _axis_values(self.definition, workload.axes)
+        axes = axis_values(self.definition, workload.axes)
         case = DraftCase(
             "performance", {size: axes[n] for n, size in self._sizes.items() if isinstance(size, str)}
         )
@@ -256,7 +213,7 @@ class _Drafter:
     def _scalars(self, sources: dict[str, InputSpec], axes: dict[str, int]) -> dict[str, Any]:
         from kernel_mcp.drafting.importers.definition_trace import custom_scalars
 
-        found = {name: sources[name].value for name in self._scalar_inputs}
+        found = {name: sources[name].value for name in self.definition.scalar_inputs}
         if custom := [name for name in found if sources[name].type == "custom"]:
             entry = str(self.definition.custom_inputs_entrypoint)
             with blaming(Path(self._module.__file__), f"in {entry}()"):
@@ -299,7 +256,7 @@ class _Drafter:
         shapes = {n: shape for n, shape in self._shapes(case).items() if n in self._tensors}
         shapes |= {name: [] for name, spec in self._tensors.items() if not spec.shape}
         traced = trace_reference(
-            run, self.definition, shapes, {n: case.scalars[n] for n in self._scalar_inputs}
+            run, self.definition, shapes, {n: case.scalars[n] for n in self.definition.scalar_inputs}
         )
         if traced.random_calls:
             raise TaskError(f"Its reference is random: it calls {' and '.join(traced.random_calls)}.")
@@ -328,7 +285,7 @@ class _Drafter:
             is_small = all(case.scalars[name] < 2**31 for case in draft.cases)
             dtype = (
                 self.definition.inputs[name].dtype
-                if name in self._scalar_inputs
+                if name in self.definition.scalar_inputs
                 else "int32"
                 if is_small
                 else "int64"
@@ -382,7 +339,7 @@ class _Drafter:
         found = []
         for text in (*written, *(self.definition.constraints or ())):
             with contextlib.suppress(TaskError):  # It names a tensor, or is beyond C.
-                text = _in_scalars(text, self._sizes)
+                text = in_scalars(text, self._sizes)
                 names = parse_over(text, self.draft.cases[0].scalars).names
                 found += [text] if names and all(evaluate(text, c.scalars) for c in self.draft.cases) else []
         return [*found, *self.options.assume]
@@ -392,18 +349,15 @@ class _Drafter:
         draft = self.draft
         if "custom" in self._recipes.values() or any("int" in spec.dtype for spec in self._tensors.values()):
             return  # Such inputs may suit only the workloads' own sizes.
-        if (
-            any(values.startswith("file(") for case in draft.cases for values in case.values.values())
-            or self._blobs
-        ):
+        if self._blobs or any(values.startswith("file(") for values in self._given.values()):
             return
-        free = [n for n, axis in self.definition.axes.items() if axis.type == "var"]
+        free = self.definition.free_axes
         axes = {name: int(smallest.scalars[str(self._sizes[name])]) for name in free}
         options = []
         for name in free:
             seen = {int(case.scalars[str(self._sizes[name])]) for case in draft.cases}
             for size in range(min(seen), max(seen), math.gcd(*seen) or 1)[:64]:
-                sized = _axis_values(self.definition, axes | {name: size})
+                sized = axis_values(self.definition, axes | {name: size})
                 scalars = smallest.scalars | {
                     s: sized[n] for n, s in self._sizes.items() if isinstance(s, str)
                 }
@@ -437,36 +391,3 @@ class _Drafter:
         specs = definition.inputs | definition.outputs
         lines += [f"{name}: {spec.description}" for name, spec in specs.items() if spec.description]
         return "\n".join([*lines, "The reference, which is also the baseline:", "", definition.reference])
-
-
-def _in_scalars(text: str, sizes: dict[str, Any]) -> str:
-    """Return a Python expression over axes as a C one over the task's scalars."""
-    return re.sub(r"\b[A-Za-z_]\w*", lambda word: str(sizes.get(word[0], word[0])), text.replace("//", "/"))
-
-
-def _axis_sizes(definition: Definition) -> dict[str, int | str]:
-    """Return each axis as a number if it is fixed, and else as the name of its scalar."""
-    sizes: dict[str, int | str] = {}
-    for name, axis in sorted(definition.axes.items(), key=lambda item: item[1].type == "expr"):
-        is_taken = name in definition.inputs or name in definition.outputs
-        sizes[name] = f"{name}_axis" if is_taken else name
-        if axis.type == "const" and axis.value is None:
-            raise TaskError(f"The axis {name} is const, and has no value.")
-        if axis.type != "var":
-            with contextlib.suppress(TaskError):  # It depends on an axis that varies.
-                sizes[name] = int(evaluate(_in_scalars(axis.expression or str(axis.value), sizes), {}))
-    return sizes
-
-
-def _axis_values(definition: Definition, given: dict[str, int]) -> dict[str, int]:
-    """Return the length of every axis, given those that vary."""
-    values = {name: axis.value or 0 for name, axis in definition.axes.items() if axis.type == "const"}
-    for name, axis in sorted(definition.axes.items(), key=lambda item: item[1].type == "expr"):
-        if axis.type == "var" and name not in given:
-            raise TaskError(f"the axis {name} has no value.")
-        if axis.type == "expr":
-            with located(f"the axis {name}"):
-                values[name] = int(evaluate(_in_scalars(axis.expression or "", values), {}))
-        elif axis.type == "var":
-            values[name] = given[name]
-    return values

@@ -45,6 +45,15 @@ class Definition(BaseModel):
     constraints: list[str] | None = None
     custom_inputs_entrypoint: _Name | Literal[""] | None = None
 
+    @property
+    def free_axes(self) -> list[str]:
+        """Those whose lengths a workload gives."""
+        return [name for name, axis in self.axes.items() if axis.type == "var"]
+
+    @property
+    def scalar_inputs(self) -> list[str]:
+        return [name for name, spec in self.inputs.items() if spec.shape is None]
+
 
 class InputSpec(BaseModel):
     """Where a workload takes one input from."""

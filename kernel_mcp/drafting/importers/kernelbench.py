@@ -58,11 +58,9 @@ class ModelNew(Model):
 ''',
     "compile": '''"""torch.compile"""
 
-import torch
+from model_new import compiled
 
-
-class ModelNew(Model):
-    forward = torch.compile(Model.forward, dynamic=False)
+ModelNew = compiled(Model)
 ''',
     "vendor": '''"""PyTorch, eager"""
 

@@ -8,6 +8,7 @@ them too, whatever it calls them and however it repacks them. Only the perturbed
 """
 
 import contextlib
+import functools
 import gc
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -54,6 +55,16 @@ def prepare(module: ModuleType, scalars: Mapping[str, Any]) -> None:
 def construct(kind: Any) -> None:
     """Make one and drop it, which builds any extension that its constructor loads."""
     _construct(kind, problem_with(), 0, "cpu")
+
+
+@functools.cache
+def compiled(model: Any) -> Any:
+    """Return a model's class with its forward under torch.compile.
+
+    A candidate is imported again for each placement of its buffers. A new class each time would be compiled again,
+    and after eight times PyTorch would run it eagerly.
+    """
+    return type("ModelNew", (model,), {"forward": torch.compile(model.forward, dynamic=False)})
 
 
 def as_run(kind: Any) -> Callable[..., Tensors]:

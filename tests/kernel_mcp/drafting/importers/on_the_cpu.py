@@ -55,7 +55,7 @@ def as_in_a_jail(task, source):
                 sys.modules.pop(name, None)
 
 
-def faults(folder, source=None, case=0, calls=2):
+def faults(folder, source=None, case=0, calls=2, imports=1):
     """Return the buffers that a candidate, by default the baseline, gets wrong or should have left alone."""
     task = load_task(folder)
     case, reference, rng = task.cases[case], PythonReference(task), np.random.default_rng()
@@ -69,12 +69,13 @@ def faults(folder, source=None, case=0, calls=2):
         as_in_a_jail(task, source or task.initial_source),
         mock.patch.object(python_entry, "TorchArrays", return_value=arrays),
     ):
-        entry = python_entry.PythonEntry(case.scalars)
         buffers = [
             {"name": b.name, "direction": b.direction, "address": 0, "nbytes": 0} for b in case.buffers
         ]
-        entry.bind(Scene(buffers, case.scalars, []))
-        for call in range(calls):
+        for call in range(calls * imports):
+            if call % calls == 0:
+                entry = python_entry.PythonEntry(case.scalars)
+                entry.bind(Scene(buffers, case.scalars, []))
             inputs = draw_inputs(task, case, rng, reference) if call else first
             inputs |= {b.name: first[b.name] for b in case.buffers if b.static}
             for buffer in (b for b in case.buffers if b.is_read):

@@ -146,6 +146,20 @@ def test_a_model_is_right_as_its_own_solution(tmp_path, init, forward, inputs, b
     assert faults(task.folder) == faults(task.folder, model("ModelNew", init, forward)) == set()
 
 
+def test_the_compiled_baseline_is_compiled_once_however_often_it_is_imported(tmp_path, monkeypatch):
+    task, graphs, compile_ = imported(tmp_path, NORMED, baseline="compile"), [], torch.compile
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(
+        torch, "compile", lambda function, **more: compile_(function, backend=backend, **more)
+    )
+    assert faults(task.folder, imports=3) == set()
+    assert len(graphs) == 1
+
+
 def test_a_channels_last_input_keeps_its_strides(tmp_path):
     image = "torch.rand(batch_size, width, 3, 4).to(memory_format=torch.channels_last)"
     check = "assert x.is_contiguous(memory_format=torch.channels_last)\nreturn self.conv(x)"

@@ -1,5 +1,6 @@
 import functools
 import json
+import shutil
 import time
 
 import pytest
@@ -28,6 +29,7 @@ PROBLEMS = {
     "level1/1_Scale_.py": SCALE,
     "level1/2_Broken.py": SCALE.replace("2 * x", "2 * y"),
     "level1/3_Crash.py": SCALE + "import os\nos.abort()\n",
+    "level1/4_Needy.py": "import absent_package\n" + SCALE,
     "level1/10_Dropout.py": SCALE.replace("2 * x", "torch.nn.functional.dropout(x, 0.5, self.training)"),
     "level2/1_Noise.py": SCALE.replace("2 * x", "x + torch.randn_like(x)"),
     "level3/1_Deep.py": DEEP,
@@ -54,7 +56,14 @@ def test_a_checkout_is_written_at_full_size_past_its_bad_problems(written):
     out, said = written
     names = ["level1_001_Scale", "level1_010_Dropout", "level2_001_Noise", "level3_001_Deep"]
     assert sorted(path.name for path in out.iterdir()) == names
-    for text in ("[6/6]", "Wrote 4 of 6", "137.4 GB", "problem.py, line 4", "ended the process (Aborted)"):
+    for text in (
+        "[7/7]",
+        "Wrote 4 of 7",
+        "Install absent_package",
+        "137.4 GB",
+        "problem.py, line 4",
+        "ended the process (Aborted)",
+    ):
         assert text in said
     task = load_task(out / names[0])
     assert (task.benchmark.level, task.benchmark.problem, task.benchmark.name) == (1, 1, "1_Scale_.py")
@@ -74,11 +83,15 @@ def test_a_task_holds_1024_tensors(written):
     assert len(load_task(written[0] / "level3_001_Deep").cases[0].buffers) == 1024
 
 
-def test_nothing_is_written_over(checkout, written):
-    assert (
-        "exists already"
-        in command("init", "--kernelbench", checkout, "--out", written[0], exit_code=2).output
-    )
+def test_a_second_run_writes_only_what_is_missing(checkout, written, tmp_path):
+    shutil.copytree(written[0] / "level1_001_Scale", kept := tmp_path / "level1_001_Scale")
+    before = (kept / "task.toml").read_text()
+    words = ["--out", tmp_path, "--level", 1, "--shrink", 2, "--json"]
+    said = json.loads(command("init", "--kernelbench", checkout, *words, exit_code=1).stdout)
+    assert [each["task"] for each in said["tasks"] if each["ok"]] == ["level1_010_Dropout"]
+    assert (said["kept"], (kept / "task.toml").read_text()) == ([kept.name], before)
+    (kept / "task.toml").unlink()
+    assert "exists already" in command("init", "--kernelbench", checkout, *words, exit_code=2).output
 
 
 def test_a_listing_takes_sizes_a_level_and_baselines(tmp_path):
