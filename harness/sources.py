@@ -18,6 +18,7 @@ from harness.compile.parsing.outline import (
     Piece,
 )
 from harness.compile.parsing.parser import read_outline
+from harness.compile.parsing.tokens import header_bytes
 from harness.compile.source import MAX_SOURCE_BYTES, clean_source
 from harness.launch.arguments import NULL_NAMES, Address, Aggregate, Scalar, resolve_argument
 from harness.launch.constants import split_list
@@ -71,6 +72,7 @@ __all__ = [
     "element_type_of",
     "entry_header",
     "entry_name",
+    "header_bytes",
     "is_host_header",
     "language_of",
     "linked_libraries",

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from harness.common.text import decode_text
-from harness.sources import FileOutline, Include, ParsedFunction, Piece, linked_libraries
+from harness.sources import FileOutline, Include, ParsedFunction, Piece, header_bytes, linked_libraries
 from kernel_mcp.drafting.functions import ParsedSource
 
 _NARROW_FLOATS = (("__nv_fp8", "cuda_fp8.h"), ("bfloat16", "cuda_bf16.h"), ("half", "cuda_fp16.h"))
@@ -147,7 +147,7 @@ class Cut:
         return inlined(self._main)
 
     def _text(self, file: FileOutline, new_includes: dict[Include, str]) -> str:
-        raw = self._source.text.encode() if file is self._main else Path(file.path).read_bytes()
+        raw = self._source.text.encode() if file is self._main else header_bytes(file.path)
         gone = [piece.span for piece in self.pieces(file, kept=False)]
         if not self._source.has_host:
             gone += [span for piece in self.pieces(file, kept=True) for span in piece.host_members]

@@ -2,7 +2,7 @@
 
 import bisect
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from clang import cindex
@@ -42,20 +42,14 @@ class ParsedFile:
         self._starts = [token.start for token in self.tokens]
         self._code = [t for t in self.tokens if t.kind not in ("comment", "directive") and self._is_active(t)]
 
-    def macros(self) -> Iterator[tuple[str, set[str]]]:
-        """Yield each macro with the names in its body, and `##` if it makes new ones."""
-        for token in self.tokens:
-            if token.kind == "directive" and (line := _DIRECTIVE.match(token.text)) and line[1] == "define":
-                yield (
-                    line[2],
-                    names_in([token]) - {"define", line[2]} | ({"##"} if "##" in token.text else set()),
-                )
-
-    def outline(self, pasting: Collection[str], inlined: dict[str, set[str]], has_gaps: bool) -> Data:
+    def outline(
+        self, pasting: Collection[str], varying: Collection[str], inlined: dict[str, set[str]], has_gaps: bool
+    ) -> Data:
         """Return a `FileOutline`.
 
-        `pasting` are the macros that make new names. `inlined` has the names in each header, for one that is included
-        inside a declaration. `has_gaps` says whether some header is missing.
+        `pasting` are the macros that make new names, and `varying` those that depend on the architecture.
+        `inlined` has the names in each header, for one that is included inside a declaration.
+        `has_gaps` says whether some header is missing.
         """
         declared = sorted(((span_of(each), each) for each in self.declarations), key=lambda pair: pair[0])
         starts = [span[0] for span, _ in declared]
@@ -91,7 +85,7 @@ class ParsedFile:
             "includes": self.includes,
             "lasting": [(token.start, token.end) for token in lasting],
             "mentions": sorted(
-                names_in(list(self._for_other_architectures(Spans([p["span"] for p in pieces]))))
+                names_in(list(self._for_other_architectures(Spans([p["span"] for p in pieces]), varying)))
             ),
         }
 
@@ -146,15 +140,25 @@ class ParsedFile:
     def _ends_a_line(self, index: int) -> bool:
         return index > 0 and "\n" not in self.text[self.tokens[index - 1].end : self.tokens[index].start]
 
-    def _for_other_architectures(self, pieces: Spans) -> Iterator[Token]:
+    def by_architecture(self, macros: Collection[str]) -> Iterator[Token]:
+        """Yield the tokens under an `#if` that depends on the GPU's architecture, or on `macros` that do."""
         conditions: list[bool] = []
         for token in self.tokens:
             if token.kind == "directive" and (line := _DIRECTIVE.match(token.text)):
                 conditions += [False] * line[1].startswith("if")
                 if conditions and line[1].startswith(("if", "elif")):
-                    conditions[-1] |= "__CUDA_ARCH" in token.text
+                    conditions[-1] |= "__CUDA_ARCH" in token.text or not names_in([token]).isdisjoint(macros)
                 del conditions[len(conditions) - (line[1] == "endif") :]
-            elif any(conditions) and not self._is_active(token) and not pieces.end_around(token.start):
+            if any(conditions):
+                yield token
+
+    def _for_other_architectures(self, pieces: Spans, macros: Collection[str]) -> Iterator[Token]:
+        for token in self.by_architecture(macros):
+            if (
+                token.kind != "directive"
+                and not self._is_active(token)
+                and not pieces.end_around(token.start)
+            ):
                 yield token
 
     def _declared(self, own: Sequence[Cursor], code: Sequence[Token]) -> Data:
@@ -188,6 +192,13 @@ class ParsedFile:
                 yield from self._host_members(member)
             elif self.side_of(member) == "host" and not member.is_virtual_method():
                 yield span_of(member)
+
+
+def macros_in(tokens: Iterable[Token]) -> Iterator[tuple[str, set[str]]]:
+    """Yield each macro with the names in its body, and `##` if it makes new ones."""
+    for token in tokens:
+        if token.kind == "directive" and (line := _DIRECTIVE.match(token.text)) and line[1] == "define":
+            yield line[2], names_in([token]) - {"define", line[2]} | ({"##"} if "##" in token.text else set())
 
 
 def decoded(text: str) -> str:

@@ -15,8 +15,8 @@ from clang.cindex import Cursor, CursorKind
 
 from harness.compile.parsing import cursors
 from harness.compile.parsing.cursors import Data, children, describe_type, kind_of, span_of
-from harness.compile.parsing.pieces import ParsedFile, decoded
-from harness.compile.parsing.tokens import names_in
+from harness.compile.parsing.pieces import ParsedFile, decoded, macros_in
+from harness.compile.parsing.tokens import header_bytes, names_in
 from harness.sandbox import landlock
 
 _PRELUDE = Path(__file__).with_name("prelude.h")
@@ -33,7 +33,7 @@ _FLAGS = (
 class _Reading:
     """One parse of a request's source."""
 
-    def __init__(self, request: Data, more_flags: Iterable[str] = ()) -> None:
+    def __init__(self, request: Data, recoded: Iterable[str], more_flags: Iterable[str] = ()) -> None:
         self._request, self._main = request, request["path"]
         self._asked = [*request["types"], *(f"decltype({name})" for name in request["instances"])]
         # The semicolon ends whatever the source left open.
@@ -42,7 +42,10 @@ class _Reading:
         self._unit = cindex.Index.create().parse(
             self._main,
             [*_FLAGS, *request["flags"], "-include", str(_PRELUDE), *more_flags],
-            [(self._main, self._source + b"\n" + probes.encode())],
+            [
+                (self._main, self._source + b"\n" + probes.encode()),
+                *((each, header_bytes(each)) for each in recoded),
+            ],
             cindex.TranslationUnit.PARSE_DETAILED_PROCESSING_RECORD | _KEEP_GOING,
         )
         self._files = {self._main: ParsedFile(self._main, self._source.decode("latin-1"))}
@@ -50,15 +53,26 @@ class _Reading:
         self._collect(self._unit.cursor)
         self.has_gaps = any(each["is_missing"] for file in self._files.values() for each in file.includes)
 
+    def to_recode(self) -> set[str]:
+        """Return the headers that clang cannot read from the disk."""
+        return {
+            path
+            for path in self._files
+            if path != self._main and header_bytes(path) != Path(path).read_bytes()
+        }
+
     def outline(self) -> Data:
         files, macros = self._files.values(), dict[str, set[str]]()
         for file in files:
             file.divide(cursors.skipped_ranges(self._unit, file.path))
-            for name, body in file.macros():
+            for name, body in macros_in(file.tokens):
                 macros.setdefault(name, set()).update(body)
         pasting = {"##"}
         while more := {name for name, body in macros.items() if body & pasting} - pasting:
             pasting |= more
+        varying = {name for name, body in macros.items() if "__CUDA_ARCH__" in body}
+        while more := {n for file in files for n, _ in macros_in(file.by_architecture(varying))} - varying:
+            varying |= more
         inlined = {file.path: names_in(file.tokens) for file in files}
         errors = [each for each in self._unit.diagnostics if each.severity >= each.Error]
         self._errors = [(each.location, each.spelling) for each in errors if each.location.file]
@@ -66,7 +80,8 @@ class _Reading:
         types, instances = self._request["types"], self._request["instances"]
         return {
             "files": [
-                file.outline(pasting, inlined, self.has_gaps) | {"is_shadowed": self._is_shadowed(file)}
+                file.outline(pasting, varying, inlined, self.has_gaps)
+                | {"is_shadowed": self._is_shadowed(file)}
                 for file in files
             ],
             "functions": [function for file in files for function in self._functions(file)],
@@ -104,7 +119,7 @@ class _Reading:
     def _file(self, name: str) -> ParsedFile:
         path = name if name == self._main else os.path.realpath(name)
         if path not in self._files:
-            self._files[path] = ParsedFile(path, Path(path).read_bytes().decode("latin-1"))
+            self._files[path] = ParsedFile(path, header_bytes(path).decode("latin-1"))
         return self._files[path]
 
     def _include(self, cursor: Cursor) -> Data:
@@ -180,9 +195,11 @@ class _Reading:
 
 
 def _outline(request: Data) -> Data:
-    reading = _Reading(request)
+    recoded: set[str] = set()
+    while more := (reading := _Reading(request, recoded)).to_recode() - recoded:
+        recoded |= more
     # PyTorch's and cuBLAS's headers bring the narrow floats with them.
-    return (_Reading(request, ["-include", "cuda_fp8.h"]) if reading.has_gaps else reading).outline()
+    return (_Reading(request, recoded, ["-include", "cuda_fp8.h"]) if reading.has_gaps else reading).outline()
 
 
 def main() -> None:

@@ -7,7 +7,10 @@ extent may lack its first or last words. So each token is given to one stretch, 
 import bisect
 import re
 from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
+
+from harness.common.text import decode_text
 
 _COMMENT = r"//(?:\\\r?\n|[^\n])*+|/\*.*?(?:\*/|\Z)"
 _LITERAL = r""""(?:\\.|[^"\\\n])*+"|'(?:\\.|[^'\\\n])*+'"""
@@ -28,6 +31,12 @@ class Token(NamedTuple):
     text: str
     start: int
     end: int
+
+
+def header_bytes(path: str) -> bytes:
+    """Return the bytes in which a header's positions count. Clang cannot read UTF-16, so that is made UTF-8."""
+    raw = Path(path).read_bytes()
+    return decode_text(raw).encode() if b"\0" in raw else raw
 
 
 def tokenize(text: str) -> list[Token]:

@@ -82,7 +82,7 @@ def drafted(manager, tmp_path):
     def draft(files, **options):
         for name, text in files.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / name).write_text(text)
+            (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
         (folder := tmp_path / f"task{len(list(tmp_path.glob('task*')))}").mkdir()
         options = {"launch": LAUNCH, "cases": ["n=64"]} | options
         made = draft_kernel(
@@ -138,7 +138,10 @@ def test_an_overload_is_chosen_by_its_line(drafted):
 
 def test_code_for_another_architecture_keeps_what_it_needs(drafted):
     source = f"""__device__ float slow(float a) {{ return a; }}
-#if __CUDA_ARCH__ < 800
+#if __CUDA_ARCH__ >= 800
+#define HAS_AMPERE
+#endif
+#ifndef HAS_AMPERE
 __device__ float fit(float a) {{ return slow(a); }}
 #else
 __device__ float fit(float a) {{ return a; }}
@@ -150,6 +153,18 @@ __device__ float fit(float a) {{ return a; }}
 def test_a_header_that_is_named_like_one_of_the_toolkits_is_still_the_authors(drafted):
     files = {"a.cu": '#include "cuda.h"\n' + TWICE.replace("2 *", "TWO *"), "cuda.h": "#define TWO 2\n"}
     assert drafted(files).get("include/own_cuda.h") == files["cuda.h"]
+
+
+def test_headers_are_cut_however_they_were_saved(drafted):
+    text = '// Größe\r\n#include "{}"\r\nvoid host{}() {{ puts("é"); }}\r\n{}\r\n'
+    files = {
+        "a.cu": '#include "wide.h"\n' + TWICE.replace("const float", "const real"),
+        "wide.h": text.format("old.h", 1, "typedef base real;").encode("utf-16"),
+        "old.h": text.format("cstdio", 2, "typedef double base;").encode("cp1252"),
+    }
+    draft = drafted(files)
+    assert types_of(draft)["x"] == "float64*"
+    assert "host" not in draft.get("include/wide.h") + draft.get("include/old.h")
 
 
 def test_every_error_is_told_at_once_with_its_file_and_line(drafted):
