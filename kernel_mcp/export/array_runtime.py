@@ -55,8 +55,11 @@ class _TorchArrays:
             value = torch.as_tensor(value, device="cuda")
         if not isinstance(value, torch.Tensor) or not value.is_cuda:
             raise RuntimeError(f"run returned no tensor on the GPU for {name}.")
-        _require_alike(call, name, str(value.dtype).removeprefix("torch."), tuple(value.shape))
-        return value.resolve_neg().reshape(call.shapes[name])
+        shape = _require_alike(call, name, str(value.dtype).removeprefix("torch."), tuple(value.shape))
+        return value.resolve_neg().reshape(shape)
+
+    def strided(self, flat: Any, shape: list[int], strides: list[int]) -> Any:
+        return flat.as_strided(shape, strides)
 
     def contiguous(self, array: Any) -> Any:
         return array.contiguous()
@@ -121,8 +124,12 @@ class _CuPyArrays:
     def settle(self, call: _HostCall, name: str, value: Any) -> Any:
         if not isinstance(value, self._cupy.ndarray):
             raise RuntimeError(f"run returned no CuPy array for {name}.")
-        _require_alike(call, name, value.dtype.name, value.shape)
-        return value.reshape(call.shapes[name])
+        return value.reshape(_require_alike(call, name, value.dtype.name, value.shape))
+
+    def strided(self, flat: Any, shape: list[int], strides: list[int]) -> Any:
+        return self._cupy.ndarray(
+            tuple(shape), flat.dtype, flat.data, tuple(s * flat.itemsize for s in strides)
+        )
 
     def contiguous(self, array: Any) -> Any:
         return self._cupy.ascontiguousarray(array)
@@ -140,9 +147,11 @@ class _CuPyArrays:
         return self._cupy.cuda.Stream.null
 
 
-def _require_alike(call: _HostCall, name: str, dtype: str, shape: tuple[int, ...]) -> None:
-    wanted = call.shapes[name]
+def _require_alike(call: _HostCall, name: str, dtype: str, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Return the shape that the task gives an output, unless what `run` returned for it does not fit that."""
+    wanted = tuple(call.strided[name][0]) if name in call.strided else call.shapes[name]
     is_flat = min(len(shape), len(wanted)) <= 1 and math.prod(shape) == math.prod(wanted)
     fits = is_flat or [side for side in shape if side != 1] == [side for side in wanted if side != 1]
     if dtype != call.dtypes[name] or not fits:
         raise RuntimeError(f"run returned {name} as {dtype} {shape}, not as {call.dtypes[name]} {wanted}.")
+    return wanted

@@ -72,6 +72,8 @@ class _HostCall(_Call):
         self.given = {name: array for name, array, *_ in present}
         self.dtypes = {name: dtype for name, _, dtype, *_ in buffers}
         self.shapes: dict[str, tuple[int, ...]] = {}
+        self.strided: dict[str, tuple[list[int], list[int]]] = {}
+        """The shape and strides with which Python sees a strided buffer. In `shapes` it is flat."""
         self.scalars: dict[str, Any] = {}
 
     def scalar(self, name: str, value: Any, dtype: str, *axes: tuple[str, int, int]) -> Any:

@@ -67,12 +67,22 @@ class _Script(_Host):
         self._static_views = {name: views[name] for name in self.statics}
         can_adopt = arrays.can_hand_over or call.stream in _DEFAULT_STREAMS
         for name, layout in self.optional.items():
-            if name not in views and (name in self._takes or not can_adopt):
+            if name not in views and (name in self._takes or name in call.strided or not can_adopt):
                 views[name] = arrays.empty(call, name, *layout)
-        offered = views | call.scalars
+        strided = {name: arrays.strided(views[name], *layout) for name, layout in call.strided.items()}
+        offered = views | strided | call.scalars
         with self._as_judged(call):
             returned = self._run(**{spelt: offered[name] for name, spelt in self._takes.items()})
-            self._deliver(call, self._by_name(returned), views)
+            found = self._by_name(returned)
+            # Copied first, since one may be a view of a buffer that another is about to overwrite.
+            spread = {
+                name: arrays.copy(arrays.settle(call, name, value))
+                for name, value in found.items()
+                if name in strided and value is not strided[name]
+            }
+            self._deliver(call, {name: value for name, value in found.items() if name not in strided}, views)
+            for name, value in spread.items():
+                strided[name][...] = value
         for name in self.optional.keys() - call.given.keys():
             arrays.hand_over(call, views[name])
         results = tuple(call.given.get(name, views[name]) for name in self._outputs)

@@ -11,8 +11,9 @@ dtype = np.dtype
 class ndarray(np.ndarray):
     device = SimpleNamespace(id=0)
 
-    def __new__(cls, shape, dtype, pointer):
+    def __new__(cls, shape, dtype, pointer, strides=None):
         facts = {"data": (pointer.ptr, False), "shape": shape, "typestr": np.dtype(dtype).str, "version": 3}
+        facts["strides"] = strides
         return np.asarray(SimpleNamespace(__array_interface__=facts, owner=pointer)).view(cls)
 
     @property

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import shutil
 import sys
 
 import pytest
@@ -181,3 +182,18 @@ def test_a_winner_gets_tensors_unless_it_names_cupy_alone_and_has_no_cpp_launche
         files = HostExport("k", load_task(task_folder), f"import {imports}\n", ["sm_90a"]).files([])
         assert set(files) == {"k_kernel.py", "source/candidate.py", "include/0/own.h", "include/0/shared.py"}
         assert f"arrays=_{arrays}Arrays" in files["k_kernel.py"].decode()
+
+
+def test_run_sees_strided_buffers_as_it_did_when_judged_and_takes_a_keyword_with_an_underscore(
+    task_folder, tmp_path, monkeypatch
+):
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    text = TASK.replace('"cols"], ', '"cols"], strides = [1, "rows"], ').replace("by", "lambda")
+    text = text.replace('["cols"], strides = [1, "rows"]', '["cols"]')
+    (shutil.copytree(task_folder, tmp_path / "task") / "task.toml").write_text(text)
+    source = "import cupy\ndef run(x, w, total, lambda_): return lambda_ * x + w, total + x[:, 0]\n"
+    write_host_export(tmp_path / "out", load_task(tmp_path / "task"), source)
+    launch = import_launch(tmp_path / "out/k_kernel.py", task_folder / "fake.so")
+    columns, total = cupy.asarray([1, 3, 2, 4]), cupy.asarray([100, 200])
+    y, _ = launch(x=columns, w=cupy.asarray(W), total=total, lambda_=2)
+    assert (y.tolist(), total.tolist()) == ([12, 16, 24, 28], TOTAL)
