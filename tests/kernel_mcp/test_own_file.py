@@ -76,6 +76,7 @@ def test_a_users_file_becomes_a_task_gets_its_winner_back_and_is_gated(serve, ma
     patch = report("report", agent.folder)["patch"]
     assert "The launch has changed" in patch["steps"][0]
     assert "Check other:" in patch["steps"][1]
+    assert "p_n from 1 to 40" in patch["steps"][2]
     assert "+#define STEP 32" in (agent.folder / "report.html").read_text()
     command("verify", agent.folder)
     subprocess.run(["git", "apply", patch["path"]], check=True, cwd=tmp_path, capture_output=True)

@@ -54,13 +54,15 @@ def merge(
     pairs = _pairs(own, winner)
     edits: list[Edit] = []
     changed, pending, place = set[str](), "", 0
+    known = {line.strip() for each in own for line in each.comment.splitlines()}
     for new in winner:
+        said = "".join(line for line in new.comment.splitlines(True) if line.strip() not in known | {""})
         if (old := pairs.get(new)) is None:
             if clash := [name for name in new.names if name in taken]:
                 raise NotMechanical(
                     f"The winner defines {listed(clash)}, which your other code or a header does too."
                 )
-            pending += f"{new.comment}{new.text}{gap}"
+            pending += f"{said}{new.text}{gap}"
             continue
         if old.start < place and (pending or old.form != new.form):
             raise NotMechanical(
@@ -69,7 +71,6 @@ def merge(
         if pending:
             edits.append((old.comment_start, old.comment_start, pending))
         if old.form != new.form:
-            said = "".join(line for line in new.comment.splitlines(True) if line.strip() not in old.comment)
             edits.append((old.start, old.end, said + new.text))
             changed.update(new.names)
         pending, place = "", max(place, old.start)
@@ -107,4 +108,8 @@ def unjudged_users(
     while more := {name for each in kept if each.mentions & affected for name in each.names} - affected:
         affected |= more
     users = [name for each in others if each.mentions & affected for name in each.names if name != "main"]
-    return [f"Check {listed(users)}: they use what the patch changes, and were not judged."] if users else []
+    return (
+        [f"Check {listed(users)}: that code uses what the patch changes, and was not judged."]
+        if users
+        else []
+    )

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from harness.model.errors import HarnessError
 from harness.sources import language_of
+from harness.task.coverage import good_for
+from kernel_mcp.drafting.functions import listed
 from kernel_mcp.drafting.options import SourceFile
 from kernel_mcp.drafting.origin import Origin
 from kernel_mcp.evidence.patch import Patch
@@ -23,7 +25,10 @@ def make_patch(winner: Winner, origin: Origin, path: Path) -> Patch:
         diff = unified_diff(path.read_bytes(), SourceFile.read(path).text, merged.text, origin.file)
     except HarnessError as error:
         return Patch(**about, reason=str(error))
-    return Patch(**about, diff=diff, steps=tuple(merged.steps))
+    bound = listed(f"{name} = {value}" for name, value in origin.choice.binds.items())
+    scope = f"Nothing in the patch checks a call. The winner is good for {good_for(winner.task)}"
+    scope += f" It was judged only with {bound}." * bool(bound)
+    return Patch(**about, diff=diff, steps=(*merged.steps, scope))
 
 
 def put_back(file: SourceFile, origin: Origin, winner: str, headers: tuple[Path, ...]) -> Merged:
