@@ -14,11 +14,15 @@ from kernel_mcp.server.app import App
 from kernel_mcp.session.manager import SessionManager
 from kernel_mcp.settings import Settings
 from tests.kernel_mcp.host_sources import LAUNCHER, require
-from tests.kernel_mcp.support import AFFINE, RIGHT, WRONG, calling, counting, until
+from tests.kernel_mcp.support import AFFINE, RIGHT, WRONG, calling, counting, kernel, report, until
 
 
 @pytest.fixture
 def address(monkeypatch, tmp_path):
+    # Without this file Ray asks the clouds' metadata servers where it is, even with its usage reports off.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Its own address is then loopback's.
     ray = pytest.importorskip("ray")
     for name, value in {"RAY_USAGE_STATS_ENABLED": "0", "XDG_CACHE_HOME": str(tmp_path / "cache")}.items():
         monkeypatch.setenv(name, value)
@@ -75,6 +79,14 @@ def test_host_code_is_built_here_and_recorded_on_a_node_which_says_what_it_lacks
         assert agent.patiently("validate", candidate=name)["status"] == "ok"
         lacking = lacking_on_nodes(manager.referee.devices, "python", is_confined=True)
     assert f"node {socket.gethostname()} cannot record it. It needs a GPU" in lacking
+
+
+def test_judge_takes_solutions_to_the_clusters_devices(address, tmp_path):
+    for name, source in (("right", kernel(32)), ("wrong", kernel(32, WRONG))):
+        (tmp_path / f"{name}.cu").write_text(source)
+    options = ["--results", tmp_path / "results", "--device", "sim,sim", "--ray", address]
+    judged = report("judge", AFFINE, *sorted(tmp_path.glob("*.cu")), *options)
+    assert [each["verdict"] for each in judged["solutions"]] == ["faster", "wrong_result"]
 
 
 def test_without_the_flag_nothing_imports_ray(tmp_path):
