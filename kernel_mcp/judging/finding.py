@@ -19,7 +19,9 @@ from kernel_mcp.judging.solution_files import as_candidate, read_solution_file
 from kernel_mcp.settings import DATABASE_NAME
 from kernel_mcp.store.rows import SOURCE_SUFFIXES
 
-_KERNELBENCH = re.compile(r"level_([0-9]{1,9})_problem_([0-9]{1,9})_sample_([0-9]{1,9})_kernel\.py")
+_KERNELBENCH = re.compile(
+    r"level_([0-9]{1,9})_problem_([0-9]{1,9})_sample_([0-9]{1,9})_kernel\.py", re.IGNORECASE
+)
 _FORMS = (
     "A solution is a file named level_L_problem_ID_sample_S_kernel.py, a FlashInfer or SOL-ExecBench solution's JSON, "
     "or a .cu or .py file that is named after its task or lies in a folder that is."
@@ -76,7 +78,7 @@ class _Finder:
             if file in self._seen:
                 continue
             self._seen.add(file)
-            if file.suffix == ".json":
+            if file.suffix.lower() == ".json":
                 self._add_solution_file(file)
             elif match := _KERNELBENCH.fullmatch(file.name):
                 level, problem, sample = map(int, match.groups())
@@ -156,7 +158,11 @@ def _files(place: Path) -> Iterator[Path]:
         folders[:] = [] if is_results else sorted(name for name in folders if not name.startswith("."))
         for name in [] if is_results else sorted(names):
             file = Path(folder, name)
-            if file.suffix in (*SOURCE_SUFFIXES, ".json") and not name.startswith(".") and not file.is_dir():
+            if (
+                file.suffix.lower() in (*SOURCE_SUFFIXES, ".json")
+                and not name.startswith(".")
+                and not file.is_dir()
+            ):
                 yield file
 
 

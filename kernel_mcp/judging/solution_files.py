@@ -128,7 +128,7 @@ def as_candidate(fields: dict[str, Any], beside: Path, task: Task) -> str:
     written, function = spec.entry_point.split("::")
     if (entry := _inside(written)) not in files:
         raise Refusal(f"Its entry point is in {entry}, which is not among its sources.")
-    languages = [name.lower() for name in (*spec.languages, spec.language) if name]
+    languages = [name.strip().lower() for name in (*spec.languages, spec.language) if name]
     for language in languages:
         require_package(language)
     if entry.suffix == ".py":

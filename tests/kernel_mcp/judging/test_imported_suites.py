@@ -148,7 +148,9 @@ def test_files_as_windows_saves_them_give_the_same_solutions(study, tmp_path, en
         text = (
             json.dumps(json.loads(file.read_text()), indent=1) if file.suffix == ".json" else file.read_text()
         )
-        write(tmp_path / file.relative_to(study / "runs"), "").write_text(text, encoding, newline="\r\n")
+        write(tmp_path / file.relative_to(study / "runs").with_suffix(file.suffix.upper()), "").write_text(
+            text, encoding, newline="\r\n"
+        )
     saved, clean = (
         [each.source for each in found_in(study, place).solutions] for place in (tmp_path, study / "runs")
     )
