@@ -120,7 +120,7 @@ def peer(folder: Path, checkout: Path, limit_s: float) -> None:
 
 
 def _peer_folder(folder: Path, row: Row) -> Path:
-    return folder / "peer" / row["agent"] / row["task"]
+    return folder.joinpath("peer", row["agent"], row["task"])
 
 
 def _read(file: Path) -> Any:
