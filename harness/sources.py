@@ -6,7 +6,7 @@ from harness.cexpr.expr import Expression, Node, parse_expression
 from harness.compile import precompiled
 from harness.compile.compiler import Compiler
 from harness.compile.cpu_function import build_cpu_function
-from harness.compile.headers import is_host_header
+from harness.compile.headers import implied_headers, is_host_header
 from harness.compile.languages import UNIT_SUFFIXES, entry_name, language_of, source_name, split_files
 from harness.compile.parsing.outline import (
     FileOutline,
@@ -73,6 +73,7 @@ __all__ = [
     "entry_header",
     "entry_name",
     "header_bytes",
+    "implied_headers",
     "is_host_header",
     "language_of",
     "linked_libraries",

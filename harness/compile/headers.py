@@ -36,6 +36,8 @@ _NOT_FOUND = re.compile(
     r'^.*(?:open source file "(?P<nvrtc>[^"\n]+)".*|fatal error: (?P<gcc>\S+): No such file.*)', re.MULTILINE
 )
 MOST_MISSING = 32
+_IMPLIED = ("type_traits", "limits", "algorithm", "utility", "array", "tuple", "functional", "bit")
+_DEVICE_RUNTIME = r"\bcuda(?:GridDependencySynchronize|TriggerProgrammaticLaunchCompletion)\b"
 
 
 def missing_host_header(log: str) -> tuple[str, str] | None:
@@ -51,6 +53,20 @@ def missing_host_header(log: str) -> tuple[str, str] | None:
 def is_host_header(name: str) -> bool:
     """Return whether a header is the system's or a host library's, and so of no use to device code."""
     return bool(_HOST_HEADER.fullmatch(name))
+
+
+def implied_headers(code: str) -> list[str]:
+    """Return the headers that device code needs and does not include. Under nvcc, others bring them along."""
+    wanted = set(re.findall(r"(?<!cuda::)\bstd::(\w+)", code)) - _names_in(PRELUDE)
+    needed = ["cuda_device_runtime_api.h"] if re.search(_DEVICE_RUNTIME, code) else []
+    for header in _IMPLIED:
+        if given := wanted & _names_in(header):
+            needed, wanted = [*needed, header], wanted - given
+    return [header for header in needed if f"<{header}>" not in code]
+
+
+def _names_in(stand_in: str) -> set[str]:
+    return set(re.findall(r"\w+", re.sub("//.*", "", (STAND_IN_DIR / stand_in).read_text())))
 
 
 def digest_headers(directories: Sequence[Path]) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.model.errors import TaskError
-from harness.sources import blanked, language_of, read_rule, scan
+from harness.sources import blanked, implied_headers, language_of, read_rule, scan
 from harness.task.files import read_text
 from harness.task.signature import Signature, parse_signature
 from kernel_mcp.drafting.c_signature import passed, signature_text
@@ -33,7 +33,7 @@ class Cutout:
 
     cut: Cut
     head: str
-    """A `#define` line for each `-D`."""
+    """A `#define` line for each `-D`, and the headers that nvcc would have brought along."""
     tail: str
     """The launch rule, or the function that calls the entry."""
     zeroed: Sequence[str] = ()
@@ -89,6 +89,8 @@ def cut_parsed(source: ParsedSource, choice: Choice) -> Cutout:
         _launched(f"{source.text}\n{rule}"),
         kernel and kernel.function,
     )
+    code = blanked("\n".join([cut.main_text(), *cut.headers().values()]))
+    head += "".join(f"#include <{header}>\n" for header in implied_headers(code))
     tail = f"\n{options}{rule}" if options or rule else ""
     return Cutout(cut, head, tail, tuple(choice.zeroed))
 

@@ -27,6 +27,7 @@ _MEMORY_BYTES = 4 << 30
 _FLAGS = (
     *("-xcuda", "--cuda-device-only", "--cuda-gpu-arch=sm_90", "-nocudainc", "-nocudalib", "-nostdinc"),
     *("-std=c++20", "-w", "-ferror-limit=0", "-fno-spell-checking", "-U__CUDA__", "-D__CUDACC__"),
+    "-D__CUDA_ARCH_LIST__=900",
 )
 
 

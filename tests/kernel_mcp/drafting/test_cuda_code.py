@@ -167,6 +167,13 @@ def test_headers_are_cut_however_they_were_saved(drafted):
     assert "host" not in draft.get("include/wide.h") + draft.get("include/old.h")
 
 
+def test_headers_that_nvcc_would_bring_along_are_included(drafted):
+    uses = "cudaGridDependencySynchronize(); static_assert(std::is_same_v<int, int>); int i"
+    source = "#include <vector>\n" + TWICE.replace("int i", uses).replace("2 *", "std::sqrt(2.f) *")
+    included = re.findall("#include <(.*)>", drafted({"a.cu": source}).get("initial.cu"))
+    assert included == ["cuda_device_runtime_api.h", "type_traits", "vector"]
+
+
 def test_every_error_is_told_at_once_with_its_file_and_line(drafted):
     files = {
         "a.cu": '#include "deep/b.cuh"\n#include "absent.h"\n' + TWICE.replace("2 *", "part() * second *"),
