@@ -48,6 +48,5 @@ def _is_tie(got: Array, want: Array, rows: Array) -> bool:
     if not all(((each >= 0) & (each < rows.shape[1])).all() for each in indices):
         return False
     # In an input of one value, every index would look like a tie.
-    return bool((rows != rows[:, :1]).any()) and np.array_equal(
-        *(np.take_along_axis(rows, each, 1) for each in indices)
-    )
+    ours, theirs = (np.take_along_axis(rows, each, 1) for each in indices)
+    return bool((rows != rows[:, :1]).any()) and np.array_equal(ours, theirs)

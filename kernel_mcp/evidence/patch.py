@@ -27,7 +27,7 @@ class Patch:
         note = record.notes.get("patch")
         if not (note and record.best and note["winner"] == record.best.source_hash):
             return None
-        return cls(**note | {"steps": tuple(note["steps"])})
+        return cls(note["file"], note["winner"], note["diff"], tuple(note["steps"]), note["reason"])
 
     @property
     def content(self) -> bytes:

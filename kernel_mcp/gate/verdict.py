@@ -73,7 +73,7 @@ def judge(
         (folder / manifest.kernel_file).read_text(encoding="utf-8"),
     )
     referee.require_room(task)
-    approved, changed, is_changed, remarks = referee.compile(task, approved_source), None, False, []
+    approved, changed, is_changed, remarks = referee.compile(task, approved_source), None, False, list[str]()
     if checkout:
         checkout, remarks = as_candidate(checkout, task, approved_source, folder / "cut")
         headers = find_headers(checkout, task, folder / "beside")

@@ -37,7 +37,7 @@ from kernel_mcp.session.replies.fields import (
     submission_fields,
 )
 from kernel_mcp.session.replies.headers import MOST_LISTED, header_fields, included_headers, locked_headers
-from kernel_mcp.session.replies.starting_code import Definition, find_definitions, kernels_first
+from kernel_mcp.session.replies.starting_code import KernelDefinition, find_definitions, kernels_first
 from kernel_mcp.session.replies.truncation import source_from, truncate
 from kernel_mcp.session.workspace import CANDIDATE_SUFFIXES, Workspace
 from kernel_mcp.store import sessions
@@ -272,7 +272,7 @@ class Session:
             "Use the name that compile returned."
         )
 
-    def _brief(self, most_headers: int | None = None) -> tuple[Document, list[Definition]]:
+    def _brief(self, most_headers: int | None = None) -> tuple[Document, list[KernelDefinition]]:
         """Return the brief, and the definitions of the kernels that it names."""
         start, headers = (
             self.candidate("c0") if self.task.initial else None,
@@ -280,7 +280,9 @@ class Session:
         )
         included = included_headers(start.source, headers) if start else {}
         definitions = find_definitions(start.source, start.build.kernels, included) if start else []
-        described = brief(self.task, self.lock, start and start.source, self._languages.allowed, definitions)
+        described = brief(
+            self.task, self.lock, start.source if start else None, self._languages.allowed, definitions
+        )
         return described | header_fields(headers, included, self.id, most_headers), definitions
 
     def _build(self, source: str, language: Language) -> tuple[Build, CandidateRow | None]:

@@ -13,10 +13,10 @@ from kernel_mcp.drafting.options import SourceFile
 from kernel_mcp.drafting.origin import Origin
 from kernel_mcp.export.patching.merging import (
     READ_HOST_CODE,
-    Declaration,
     Edit,
     Merged,
     NotMechanical,
+    SourcePart,
     edited,
     merge,
     unjudged_users,
@@ -33,8 +33,8 @@ _DIRECTIVE = re.compile(
 class _Parts:
     """A file's top level."""
 
-    pieces: dict[Declaration, Piece]
-    lines: list[Declaration]
+    pieces: dict[SourcePart, Piece]
+    lines: list[SourcePart]
     """Its preprocessor lines. A `#define` has a name."""
     scopes: list[str]
     """The tokens of all else: namespaces, and code that an `#if` leaves out."""
@@ -82,8 +82,8 @@ def put_back_cuda(file: SourceFile, origin: Origin, winner: str, headers: Sequen
 
 
 def _merged(
-    text: str, source: ParsedSource, cutout: Cutout, own: _Parts, new: _Parts, wanted: list[Declaration]
-) -> tuple[str, set[str], list[Declaration]]:
+    text: str, source: ParsedSource, cutout: Cutout, own: _Parts, new: _Parts, wanted: list[SourcePart]
+) -> tuple[str, set[str], list[SourcePart]]:
     """Return the merged text, the names that changed, and the file's declarations that the winner corresponds to."""
     main, *headers = source.outline.files
     forms, reached = {each.form for each in wanted}, cutout.cut.pieces(main, kept=True)
@@ -102,7 +102,7 @@ def _merged(
 
 def _preprocessor_edits(
     own: _Parts, new: _Parts, cutout: Cutout, source: ParsedSource
-) -> tuple[list[Edit], list[Declaration], set[str]]:
+) -> tuple[list[Edit], list[SourcePart], set[str]]:
     """Return the edits for new headers and changed macros, the new macros, and the names of the changed ones."""
     known = {_form(found[1]) for found in _PREPROCESSOR.finditer(blanked(cutout.source))}
     known |= {each.form for each in own.lines}
@@ -161,13 +161,13 @@ def _parts(source: ParsedSource, text: str) -> _Parts:
         above = first if text[:first].strip() else start  # The file's opening comment stays at its top.
         form = _form(seen[piece.span[0] :].decode(errors="replace"))
         comment = _DIRECTIVE.sub("", text[above:start])
-        found = Declaration(
+        found = SourcePart(
             piece.names, form, text[start:end], comment, start, above, frozenset(piece.mentions)
         )
         pieces[found] = piece
     rest = edited(code, ((each.start, each.end, " " * len(each.text)) for each in pieces))
     lines = [
-        Declaration(
+        SourcePart(
             (line[3],) * (line[2] == "define"),
             _form(line[1]),
             text[line.start(1) : line.start(1) + len(line[1].rstrip())],

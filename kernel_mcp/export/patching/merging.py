@@ -1,6 +1,6 @@
 """Merges a winner's top-level declarations into a user's file. None of the user's is ever removed."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from harness.model.errors import HarnessError
@@ -16,7 +16,7 @@ class NotMechanical(HarnessError):
 
 
 @dataclass(frozen=True)
-class Declaration:
+class SourcePart:
     """A function, type, variable, macro or import."""
 
     names: tuple[str, ...]
@@ -45,7 +45,7 @@ class Merged:
 
 
 def merge(
-    own: Sequence[Declaration], winner: Sequence[Declaration], taken: Collection[str], end: int, gap: str
+    own: Sequence[SourcePart], winner: Sequence[SourcePart], taken: Collection[str], end: int, gap: str
 ) -> tuple[list[Edit], set[str]]:
     """Return the edits that give a file the winner's declarations, and the names of those that they change.
 
@@ -79,10 +79,14 @@ def merge(
     return edits, changed
 
 
-def _pairs(own: Sequence[Declaration], winner: Sequence[Declaration]) -> dict[Declaration, Declaration]:
+def _pairs(own: Sequence[SourcePart], winner: Sequence[SourcePart]) -> dict[SourcePart, SourcePart]:
     """Pair each of the winner's declarations with the same one, or else with the last left that has its names."""
     pairs, free = {}, list(own)
-    for key in (lambda each: each.form, lambda each: each.names or each.form):
+    keys: list[Callable[[SourcePart], object]] = [
+        lambda each: each.form,
+        lambda each: each.names or each.form,
+    ]
+    for key in keys:
         # From the end, so that a definition is paired with a definition and not with its prototype.
         for new in (each for each in reversed(winner) if each not in pairs):
             if old := next((each for each in reversed(free) if key(each) == key(new)), None):
@@ -101,7 +105,7 @@ def edited(text: str, edits: Iterable[Edit]) -> str:
 
 
 def unjudged_users(
-    changed: Collection[str], kept: Sequence[Declaration], others: Sequence[Declaration]
+    changed: Collection[str], kept: Sequence[SourcePart], others: Sequence[SourcePart]
 ) -> list[str]:
     """Return a step that names the declarations outside the task that depend on something that changed."""
     affected = set(changed)

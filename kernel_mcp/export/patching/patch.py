@@ -19,16 +19,17 @@ from kernel_mcp.export.patching.python_files import put_back_python
 
 def make_patch(winner: Winner, origin: Origin, path: Path) -> Patch:
     """Return the patch for the user's file as it is now, or one that says why there is none."""
-    about = {"file": origin.file, "winner": winner.candidate.source_hash}
+    digest = winner.candidate.source_hash
     try:
-        merged = put_back(SourceFile.read(path), origin, winner.candidate.source, winner.task.include_dirs)
-        diff = unified_diff(path.read_bytes(), SourceFile.read(path).text, merged.text, origin.file)
+        file = SourceFile.read(path)
+        merged = put_back(file, origin, winner.candidate.source, winner.task.include_dirs)
+        diff = unified_diff(path.read_bytes(), file.text, merged.text, origin.file)
     except HarnessError as error:
-        return Patch(**about, reason=str(error))
+        return Patch(origin.file, digest, reason=str(error))
     bound = listed(f"{name} = {value}" for name, value in origin.choice.binds.items())
     scope = f"Nothing in the patch checks a call. The winner is good for {good_for(winner.task)}"
     scope += f" It was judged only with {bound}." * bool(bound)
-    return Patch(**about, diff=diff, steps=(*merged.steps, scope))
+    return Patch(origin.file, digest, diff, (*merged.steps, scope))
 
 
 def put_back(file: SourceFile, origin: Origin, winner: str, headers: tuple[Path, ...]) -> Merged:

@@ -11,9 +11,9 @@ from kernel_mcp.drafting.options import SourceFile
 from kernel_mcp.drafting.origin import python_candidate
 from kernel_mcp.export.patching.merging import (
     READ_HOST_CODE,
-    Declaration,
     Merged,
     NotMechanical,
+    SourcePart,
     edited,
     merge,
     unjudged_users,
@@ -49,7 +49,7 @@ def _main(source: str) -> tuple[str, dict[str, str]]:
     return files.pop("candidate.py"), {name: text.strip() for name, text in files.items()}
 
 
-def _declarations(text: str) -> Iterator[Declaration]:
+def _declarations(text: str) -> Iterator[SourcePart]:
     lines = text.split("\n")
     starts = [0, *itertools.accumulate(len(line) + 1 for line in lines)]
     previous = 0
@@ -64,7 +64,7 @@ def _declarations(text: str) -> Iterator[Declaration]:
         previous = statement.end_lineno or first
         is_docstring = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
         if not is_docstring:
-            yield Declaration(
+            yield SourcePart(
                 names=tuple(sorted(top_level_names(ast.Module([statement], [])))),
                 form=ast.dump(statement),
                 text="\n".join(lines[first:previous]),

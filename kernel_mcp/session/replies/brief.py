@@ -11,7 +11,7 @@ from harness.task import Task
 from kernel_mcp.evidence.documents import Document, vendor_fields
 from kernel_mcp.session.replies.fields import rounded, vendor_time
 from kernel_mcp.session.replies.languages import language_fields
-from kernel_mcp.session.replies.starting_code import Definition, launch_lines
+from kernel_mcp.session.replies.starting_code import KernelDefinition, launch_lines
 
 _RULES = (
     "The score is the geometric-mean speed-up over {} on the performance cases. Every launch gets new values, "
@@ -36,7 +36,7 @@ def brief(
     lock: LockedTask,
     starting_source: str | None,
     languages: Sequence[Language],
-    kernels: Sequence[Definition] = (),
+    kernels: Sequence[KernelDefinition] = (),
 ) -> Document:
     """Return the task as `start_session` describes it: buffers, visible cases, device, rules and source."""
     first, device = task.visible_cases[0], lock.device

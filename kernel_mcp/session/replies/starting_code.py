@@ -15,7 +15,7 @@ _SPARE_BYTES = 200
 
 
 @dataclass(frozen=True)
-class Definition:
+class KernelDefinition:
     """Where a kernel is defined."""
 
     name: str
@@ -36,7 +36,9 @@ def launch_lines(source: str) -> list[str]:
     return directive_lines(source)
 
 
-def find_definitions(source: str, kernels: Collection[str], headers: Mapping[str, str]) -> list[Definition]:
+def find_definitions(
+    source: str, kernels: Collection[str], headers: Mapping[str, str]
+) -> list[KernelDefinition]:
     """Return the definitions of the kernels that were compiled, or of a Python source's Triton kernels.
 
     It is only a guide for the reader, so a kernel that a macro writes is left out.
@@ -49,7 +51,7 @@ def find_definitions(source: str, kernels: Collection[str], headers: Mapping[str
     return [each for each in found if each.name in names][:_MOST_KERNELS]
 
 
-def kernels_first(reply: Document, definitions: list[Definition]) -> Document:
+def kernels_first(reply: Document, definitions: list[KernelDefinition]) -> Document:
     """Cut a brief to size. A kernel that it would not show takes the room of the start of the source."""
     plain = truncate(reply)
     shown = [plain.get("source", ""), *(header.get("text", "") for header in plain.get("headers", ()))]
@@ -68,12 +70,12 @@ def kernels_first(reply: Document, definitions: list[Definition]) -> Document:
     return truncate(reply | {"kernels": list(entries.values())}, least_page=_LEAST_PAGE_BYTES)
 
 
-def _excerpt(definition: Definition, lines: list[str]) -> Document:
+def _excerpt(definition: KernelDefinition, lines: list[str]) -> Document:
     text = "\n".join(lines)
     return {"text": text} | ({} if text == definition.text else {"goes_on_at": definition.line + len(lines)})
 
 
-def _cuda_kernels(text: str, header: str | None) -> Iterator[Definition]:
+def _cuda_kernels(text: str, header: str | None) -> Iterator[KernelDefinition]:
     code = blanked(text)
     for head in re.finditer(r"(?:template\s*<[^;{}]{0,600}?)?\b__global__\b[^;{}]{1,4000}\{", code):
         declared = head[0].partition("__global__")[2]
@@ -85,10 +87,10 @@ def _cuda_kernels(text: str, header: str | None) -> Iterator[Definition]:
                 break
         start = code.rfind("\n", 0, head.start()) + 1
         for name in names[:2]:  # The first may be a macro, such as one for the launch bounds.
-            yield Definition(name, header, code.count("\n", 0, start) + 1, text[start:end])
+            yield KernelDefinition(name, header, code.count("\n", 0, start) + 1, text[start:end])
 
 
-def _triton_kernels(source: str) -> Iterator[Definition]:
+def _triton_kernels(source: str) -> Iterator[KernelDefinition]:
     try:
         statements = ast.parse(source).body
     except SyntaxError:  # One of its `@file`s is no Python.
@@ -97,4 +99,4 @@ def _triton_kernels(source: str) -> Iterator[Definition]:
     for each in statements:
         if isinstance(each, ast.FunctionDef) and any("jit" in ast.unparse(d) for d in each.decorator_list):
             first = each.decorator_list[0].lineno
-            yield Definition(each.name, None, first, "\n".join(lines[first - 1 : each.end_lineno]))
+            yield KernelDefinition(each.name, None, first, "\n".join(lines[first - 1 : each.end_lineno]))
