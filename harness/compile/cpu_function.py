@@ -97,7 +97,7 @@ def build_cpu_function(file: Path) -> Path:
         program.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=program.parent) as folder:
             made = Path(folder, program.name)
-            command = [*_compiler(file), "-O2", "-std=c++17", "-w", file, _MAIN, "-o", made]
+            command = [*_compiler(file), "-O2", "-std=c++17", "-w", str(file), str(_MAIN), "-o", str(made)]
             done = subprocess.run(command, capture_output=True, errors="replace")
             if done.returncode:
                 found = [

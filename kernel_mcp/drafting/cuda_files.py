@@ -87,7 +87,7 @@ def cut_parsed(source: ParsedSource, choice: Choice) -> Cutout:
         source,
         _WORD.findall(" ".join([rule, *comments])),
         _launched(f"{source.text}\n{rule}"),
-        kernel and kernel.function,
+        kernel.function if kernel else None,
     )
     code = blanked("\n".join([cut.main_text(), *cut.headers().values()]))
     head += "".join(f"#include <{header}>\n" for header in implied_headers(code))

@@ -122,7 +122,7 @@ def _is_main_guard(statement: ast.stmt) -> bool:
 def _first_line(statement: ast.stmt, lines: list[str]) -> int:
     """Return the index of a statement's first line, counting its decorators and the comments just above it."""
     decorators = statement.decorator_list if isinstance(statement, _DEFINITIONS) else []
-    first = min(each.lineno for each in (statement, *decorators)) - 1
+    first = min([statement.lineno, *(each.lineno for each in decorators)]) - 1
     while first and lines[first - 1].startswith("#"):
         first -= 1
     return first

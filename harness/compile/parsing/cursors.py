@@ -144,7 +144,7 @@ def _members(record: Type, base: int, depth: int) -> Iterator[Data]:
     """Yield a struct's members, but no bit-field. A union is taken to hold its first member."""
     fields = list(record.get_fields())
     for field in fields[:1] if kind_of(record.get_declaration()) == CursorKind.UNION_DECL else fields:
-        offset, element, dims = base + field.get_field_offsetof() // 8, field.type, []
+        offset, element, dims = base + field.get_field_offsetof() // 8, field.type, list[int]()
         while _kind(element.get_canonical()) == TypeKind.CONSTANTARRAY:
             array = element if _kind(element) == TypeKind.CONSTANTARRAY else element.get_canonical()
             element, dims = array.element_type, [*dims, array.element_count]

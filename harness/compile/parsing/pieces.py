@@ -53,7 +53,7 @@ class ParsedFile:
         """
         declared = sorted(((span_of(each), each) for each in self.declarations), key=lambda pair: pair[0])
         starts = [span[0] for span, _ in declared]
-        uses, pieces = Spans(self.macro_uses), []
+        uses, pieces = Spans(self.macro_uses), list[Data]()
         for code in stretches(self._code, Spans([s for s, _ in declared]), uses, self._scope_ends(uses)):
             start, end = code[0].start, code[-1].end
             own = [
