@@ -1,5 +1,7 @@
 """Learns how a definition's reference behaves, by running it on tensors that hold no values."""
 
+import ast
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -37,8 +39,24 @@ def trace_reference(
             run(*((tensors | dict(scalars))[name] for name in definition.inputs))
         except Exception:  # If it is simply broken, locking will say how.
             reads_values = True
-    changed = tuple(name for name, tensor in tensors.items() if memory_of(tensor) in operators.written)
+    later = _assigned_inputs(definition) if reads_values else set()
+    changed = tuple(
+        n for n, tensor in tensors.items() if memory_of(tensor) in operators.written or n in later
+    )
     return TracedReference(reads_values, changed, tuple(dict.fromkeys(operators.random_calls)))
+
+
+def _assigned_inputs(definition: Definition) -> set[str]:
+    """Return the inputs that the text of `run` changes, as in `x[i] = ...` or `x[i].copy_(...)`."""
+    functions = (node for node in ast.parse(definition.reference).body if isinstance(node, ast.FunctionDef))
+    changed = set()
+    for run in (each for each in functions if each.name == "run"):
+        inputs = dict(zip((each.arg for each in run.args.args), definition.inputs, strict=False))
+        for node in ast.walk(run):
+            is_store = isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)
+            if is_store or (isinstance(node, ast.Attribute) and re.fullmatch(r"[a-z]\w*_", node.attr)):
+                changed.add(inputs.get(re.split(r"[.\[]", ast.unparse(node))[0], ""))
+    return changed - {""}
 
 
 def custom_scalars(function: Any, axes: Mapping[str, int], names: list[str]) -> dict[str, Any]:

@@ -82,6 +82,7 @@ def written(tmp_path_factory):
     noisy = {"reference": "import torch\ndef run(x, starts): return torch.rand_like(x)"}
     for name, changes in {
         "segments": {},
+        "clearing": {"reference": "def run(a, at):\n    a[int(at[1])] = 0\n    return a[2:4]"},
         "noisy": noisy,
         "sampled": {"op_type": "sampling"},
         "idle": {},
@@ -138,6 +139,11 @@ def test_stored_indices_are_static_and_a_reference_that_reads_them_is_a_vendor_c
         faults(task.folder, "import torch\ndef run(x): return torch.stack([x[:3].sum(), x[3:].sum()])")
         == set()
     )
+
+
+def test_an_input_that_the_reference_changes_after_reading_a_value_is_inout(written):
+    (case,) = load_task(written[0] / "tasks/clearing").cases
+    assert [buffer.direction for buffer in case.buffers] == ["inout", "input", "output"]
 
 
 def test_what_cannot_be_imported_is_listed_with_its_cause(written):
