@@ -10,7 +10,7 @@ from harness.model.buffers import Buffer, Direction, Scalars
 from harness.model.dtypes import ELEMENT_TYPES
 from harness.model.errors import TaskError
 from harness.model.outcome import Purpose
-from harness.task.data import check_data, saved_output
+from harness.task.data import check_data, sampled, saved_output
 from harness.task.model import Case
 from harness.task.numbers import convert, evaluate, parse_over
 from harness.task.signature import Parameter, Signature
@@ -229,6 +229,8 @@ class CaseReader:
                     raise TaskError("a strided buffer cannot be shuffled. Give a holdout another file.")
                 if values.kind == "file":
                     self.data_files.add(check_data(self.folder, values, buffer))
+                if values.kind == "sample":
+                    self.data_files.add(check_data(self.folder, values, sampled(self.folder, values, buffer)))
         return found
 
     def _expected(

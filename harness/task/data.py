@@ -101,6 +101,17 @@ def saved_output(folder: Path, values: Values, buffer: Buffer) -> Buffer:
     return buffer.model_copy(update={"dtype": stored[0]}) if stored and is_wider else buffer
 
 
+def sampled(folder: Path, values: Values, buffer: Buffer) -> Buffer:
+    """Return a buffer that holds the whole of the array that `sample(...)` picks from."""
+    path = find_inside(folder, str(values.file))
+    with located(path.name):
+        arrays = list_arrays(path)
+        stored = arrays[None] if None in arrays else arrays[_pick(values.key, list(map(str, arrays)))]
+        if stored is None or not math.prod(stored[1]) or buffer.item:
+            raise TaskError("sample needs a .npy, .npz or .safetensors file with plain numbers in it.")
+    return Buffer(name=buffer.name, dtype=buffer.dtype, shape=stored[1] or (1,))
+
+
 def read_data(folder: Path, values: Values, buffer: Buffer) -> Array:
     """Read the array that a task's `file(...)` values name."""
     return as_stored(buffer, read_array(find_inside(folder, str(values.file)), values.key, buffer.as_seen))

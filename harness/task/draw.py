@@ -11,11 +11,12 @@ import numpy as np
 
 from harness.model.buffers import Buffer
 from harness.model.errors import TaskError
-from harness.task.data import read_data
+from harness.task.data import read_data, sampled
 from harness.task.items import packed
 from harness.task.model import Case, Task
 from harness.task.numbers import ends_inside, finite_range
 from harness.task.python_reference import PythonReference
+from harness.task.strides import as_stored
 
 if TYPE_CHECKING:
     from harness.model.dtypes import Array
@@ -95,11 +96,26 @@ def _draw(task: Task, case: Case, buffer: Buffer, rng: np.random.Generator) -> A
             return packed(buffer.item, buffer.shape[:-1], members)
         case "file":
             return read_data(task.folder, values, buffer)
+        case "sample":
+            return _picks(buffer, rng, read_data(task.folder, values, sampled(task.folder, values, buffer)))
         case "generated":
             raise TaskError(
                 f"{task.reference}: generate() did not return {buffer.name}. "
                 f"Return it, or give buffers.{buffer.name} its `values` in task.toml."
             )
+
+
+def _picks(buffer: Buffer, rng: np.random.Generator, pool: Array) -> Array:
+    """Pick each element on its own, so that no row repeats. A column keeps to its own values where it can."""
+    shape = buffer.as_seen.shape
+    width = shape[-1] if pool.ndim > 1 and pool.shape[-1] == shape[-1] else 1
+    pool, picked = pool.reshape(-1, width), np.empty(shape, pool.dtype)
+    rows, step = picked.reshape(-1, width), max(_CHUNK // width, 1)
+    for start in range(0, len(rows), step):
+        part = rows[start : start + step]
+        part[:] = np.take_along_axis(pool, rng.integers(len(pool), size=part.shape), axis=0)
+    stored: Array = as_stored(buffer, picked)
+    return stored
 
 
 def _normal(buffer: Buffer, rng: np.random.Generator, mean: float, sd: float) -> Array:

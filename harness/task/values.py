@@ -28,6 +28,7 @@ Kind = Literal[
     "file",
     "generated",
     "fields",
+    "sample",
 ]
 
 _FORMS: dict[Kind, tuple[str, ...]] = {
@@ -40,6 +41,7 @@ _FORMS: dict[Kind, tuple[str, ...]] = {
     "permutation": (),
     "file": (),
     "fields": (),
+    "sample": (),
 }
 _CALL = re.compile(r"(\w+)\s*(?:\((.*)\))?", re.DOTALL)
 _QUOTED = r"""(?:"[^"]+"|'[^']+')"""
@@ -174,6 +176,8 @@ def parse_values(text: str, scalars: Collection[str]) -> Values:
     inside = call[2] or ""
     if kind == "file":
         return _parse_file(inside)
+    if kind == "sample":
+        return _parse_file(inside).model_copy(update={"kind": kind, "shuffle": False})
     arguments = _split(inside)
     if kind == "fields":
         parts = _parse_fields(arguments, scalars)
@@ -192,7 +196,7 @@ def _parse_fields(arguments: tuple[str, ...], scalars: Collection[str]) -> dict[
     for argument in arguments or ("",):
         written, equals, text = (part.strip() for part in argument.partition("="))
         name = written.replace(".", "_")
-        if not equals or name in found or re.match(r"(?i)fields|file", text):
+        if not equals or name in found or re.match(r"(?i)fields|file|sample", text):
             raise TaskError(
                 f"cannot read {show(argument)}. Give each member one distribution, as in "
                 "fields(scale=uniform(0, 1), q=integers(0, 256))."

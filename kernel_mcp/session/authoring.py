@@ -104,7 +104,7 @@ def _code(workspace: Workspace, role: str, text: str | None, path: str | None) -
 def _draft(options: InitOptions, folder: Path) -> Draft:
     draft = draft_kernel(options, None, folder)
     for name, buffer in draft.buffers.items():
-        if buffer.values and buffer.values.lstrip().lower().startswith("file"):
+        if buffer.values and buffer.values.lstrip().lower().startswith(("file", "sample")):
             raise Refusal(
                 f"{name} cannot come from a file here. The user can give data with `kernel-mcp init`."
             )

@@ -118,3 +118,25 @@ def test_a_narrow_buffer_is_never_held_whole_in_a_wider_type(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2 * x.nbytes
+
+
+@pytest.mark.parametrize(("width", "keeps_columns"), [(4, True), (5, False)])
+def test_a_sample_picks_each_element_and_keeps_to_its_column_if_the_widths_agree(
+    tmp_path, width, keeps_columns
+):
+    np.save(tmp_path / "seen.npy", np.arange(400, dtype=np.float32).reshape(100, 4))
+    picked = draw(tmp_path, 'sample("seen.npy")', m=300, n=width)
+    assert set(picked.flat) <= set(range(400))
+    assert len(np.unique(picked, axis=0)) > 290  # There are only 100 rows to repeat.
+    assert (picked % 4 == np.arange(width)).all() == keeps_columns
+    assert load_task(tmp_path).data_files == (tmp_path / "seen.npy",)
+
+
+@pytest.mark.parametrize(
+    ("array", "cause"),
+    [(np.zeros(3), "holds float64 elements"), (np.zeros(0, "f4"), "with plain numbers in it")],
+)
+def test_a_sample_of_another_type_or_of_nothing_is_refused(tmp_path, array, cause):
+    np.save(tmp_path / "seen.npy", array)
+    with pytest.raises(TaskError, match=cause):
+        load_task(copy_task(tmp_path, 'sample("seen.npy")'))
