@@ -25,3 +25,7 @@ def timestamp(seconds: float | None) -> str | None:
     return (
         None if seconds is None else datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
     )
+
+
+def speedup(value: float, low: float, high: float) -> str:
+    return f"{value:.2f}×" + (f" (95% interval {low:.2f} to {high:.2f})" if low < high else "")

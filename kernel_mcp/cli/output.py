@@ -12,9 +12,9 @@ from rich.text import Text
 
 from harness.model.artifact import Diagnostic
 from harness.model.errors import MachineError
-from kernel_mcp.text import duration, one_line, plain
+from kernel_mcp.text import duration, one_line, plain, speedup
 
-__all__ = ["duration", "one_line", "plain"]
+__all__ = ["duration", "one_line", "plain", "speedup"]
 
 
 def say(text: str = "") -> None:
@@ -60,7 +60,3 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
 def console() -> Console:
     made = Console()
     return made if made.is_terminal else Console(width=160)
-
-
-def speedup(value: float, low: float, high: float) -> str:
-    return f"{value:.2f}×" + (f" (95% interval {low:.2f} to {high:.2f})" if low < high else "")

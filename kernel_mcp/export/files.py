@@ -62,20 +62,22 @@ def export_files(
             for option in judged.options
             if option.startswith(("--std", "--enable")) or option in rule.options
         ],
-        "runtime": Path(__file__)
-        .with_name("runtime.py")
-        .read_text(encoding="utf-8")
-        .split('"""\n', 1)[1]
-        .strip(),
+        "runtime": runtime_text(Path(__file__).with_name("runtime.py")),
     }
     if judged.has_globals and not judged.tile:
         data["remarks"].append("The kernel has global variables, so do not run it on two streams at once.")
     templates = {
         f"{name}_kernel.py": "module.py",
+        f"{name}_operator.py": "operator.py",
         f"{name}_launcher.h": "launcher.h",
         f"{name}_launcher.cu": "launcher.cu",
     }
     return render(templates, data) | {f"{name}_kernel.cu": judged.source.encode()} | header_files(task)
+
+
+def runtime_text(module: Path) -> str:
+    """Return the text of one of our modules, less its docstring."""
+    return module.read_text(encoding="utf-8").split('"""\n', 1)[1].strip()
 
 
 def template_data(
@@ -100,6 +102,8 @@ def template_data(
         "parameters": signature.parameters,
         "buffers": buffers,
         "shapes": task.shapes,
+        "views": task.views,
+        "torch_runtime": runtime_text(Path(__file__).with_name("torch_runtime.py")),
         "axes": {
             scalar: [
                 (b, shape.index(scalar), len(shape)) for b, shape in task.shapes.items() if scalar in shape

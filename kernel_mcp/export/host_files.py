@@ -85,7 +85,7 @@ class HostExport:
             "export": self,
             "runtime": _joined(_RUNTIMES[language_of(self.source)]),
         }
-        templates = {f"{name}_kernel.py": "host_module.py"}
+        templates = {f"{name}_kernel.py": "host_module.py", f"{name}_operator.py": "operator.py"}
         files = {f"source/{file}": text.encode() for file, text in sources.items()}
         if self.is_cuda:
             symbol = f"kernel_mcp_call_{name}"

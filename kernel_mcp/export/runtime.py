@@ -384,11 +384,15 @@ class _Call:
         )
         self._steps.append(((module, symbol, shared_bytes, math.prod(cluster)), config, arguments))
 
-    def run(self) -> None:
+    def require_a_launch(self) -> None:
+        """Raise if there is nothing to launch, and else give the warnings."""
         if not self.is_empty and all(isinstance(step, str) for step in self._steps):
             raise ValueError("The launch rule has no launch for these sizes.")
         for warning in self._warnings:
-            warnings.warn(warning, RuntimeWarning, stacklevel=3)
+            warnings.warn(warning, RuntimeWarning, stacklevel=4)
+
+    def run(self) -> None:
+        self.require_a_launch()
         places = {name: (array.address, array.nbytes) for name, array in self._arrays.items()}
         _cu("cuCtxPushCurrent_v2", self._gpu.context)
         try:
