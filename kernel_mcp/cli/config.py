@@ -11,7 +11,7 @@ import click
 from budgets.limits import PRESETS, parse_settings, resolve_limits
 from harness.machine import resolve_devices
 from harness.task import load_task
-from kernel_mcp.catalog import find_task
+from kernel_mcp.catalog import find_tasks
 from kernel_mcp.cli.config_clients import CLIENTS, SERVER_NAME, Server, local_server, remote_server, set_up
 from kernel_mcp.identity import check_agent
 from kernel_mcp.paths import absolute_path, writable_folder
@@ -131,7 +131,7 @@ def _check_options(
 def _local_tasks(tasks: tuple[str, ...]) -> tuple[str, ...]:
     """Return the tasks' folders, loading each now because a client hides a server's start-up error."""
     folders: dict[str, Path] = {}
-    for folder in map(find_task, tasks):
+    for folder in (each for text in tasks for each in find_tasks(text)):
         name = load_task(folder).name
         if folders.setdefault(name, folder) != folder:
             raise click.UsageError(f"{folders[name]} and {folder} are both named {name}. Rename one folder.")

@@ -12,7 +12,7 @@ from harness.common.command_lines import command_line
 from harness.model.artifact import LANGUAGES, Language
 from harness.model.errors import TaskError
 from harness.task import load_task
-from kernel_mcp.catalog import example_names, find_task, task_path
+from kernel_mcp.catalog import example_names, find_task, find_tasks, task_path
 from kernel_mcp.cli.options import (
     artifacts_option,
     budget_options,
@@ -163,7 +163,7 @@ def _serve_http(settings: Settings, listener: Listener) -> None:
 
 def _task_folders(tasks: tuple[str, ...], results: Path, agent: str) -> dict[str, Path]:
     folders: dict[str, Path] = {}
-    for text in tasks:
+    for text in (each for given in tasks for each in _members(given)):
         folder = task_path(text)
         try:
             folder = find_task(text)
@@ -179,6 +179,14 @@ def _task_folders(tasks: tuple[str, ...], results: Path, agent: str) -> dict[str
                 f"{folders[folder.name]} and {folder} are both named {folder.name}. Rename one folder."
             )
     return folders
+
+
+def _members(text: str) -> list[str]:
+    """Return the tasks in a folder of tasks, or else the text as it is."""
+    try:
+        return list(map(str, find_tasks(text)))
+    except TaskError:
+        return [text]
 
 
 def _has_session(results: Path, agent: str, task: str) -> bool:
