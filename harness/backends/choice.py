@@ -1,6 +1,7 @@
 """Chooses the device, without loading CUDA, and opens it inside a worker."""
 
 import re
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from harness.backends.interface import Device
@@ -57,6 +58,13 @@ def count_gpus() -> int:
     from harness.backends.gpu.driver import Gpu
 
     return Gpu(0).count
+
+
+def holding_gpu(uuid: str) -> AbstractContextManager[None]:
+    """Take this GPU's machine-wide lock for a block, for a process that uses it without a worker."""
+    from harness.backends.gpu.gpu_lock import GpuLock
+
+    return GpuLock(uuid, lambda seconds: None).held()
 
 
 def open_simulator(heartbeat: Heartbeat = lambda seconds: None, *, lenient: bool = False) -> Device:

@@ -17,7 +17,7 @@ COMMANDS = (
     *("serve", "demo", "doctor", "config"),
     *("init", "check", "try", "precompile"),
     *("runs", "watch", "grant", "continue", "finish", "token"),
-    *("replay", "verify", "report", "export", "gate"),
+    *("replay", "verify", "report", "export", "gate", "model"),
     *("arena", "compare", "judge"),
 )
 

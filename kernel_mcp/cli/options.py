@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -77,6 +78,28 @@ def budget_options(command: Command) -> Command:
     ):
         command = option(command)
     return command
+
+
+def payback_options(command: Command) -> Command:
+    """Add the prices and volumes from which a payback is worked out."""
+    for name, metavar, words in (
+        ("--payback-limit", "MONTHS", None),
+        ("--model-cost", "PRICE", "What the agent's model cost in all."),
+        ("--hourly-rate", "PRICE", "The engineer's."),
+        ("--engineer-hours", "HOURS", "Spent on this pilot."),
+        ("--gpu-hour-price", "PRICE", None),
+        ("--calls-per-month", "N", "Of the application."),
+    ):
+        command = click.option(name, type=click.FloatRange(0, 1e18), metavar=metavar, help=words)(command)
+    return command
+
+
+def given_terms(terms: dict[str, Any]) -> dict[str, Any]:
+    """Return those of the payback's options that were given."""
+    given = {name: value for name, value in terms.items() if value is not None}
+    if wrong := [name for name, value in given.items() if math.isnan(value)]:
+        raise click.BadParameter("it must be a number.", param_hint=f"--{wrong[0].replace('_', '-')}")
+    return given
 
 
 def choose_device(choice: str) -> str:

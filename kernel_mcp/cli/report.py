@@ -1,7 +1,6 @@
 """`kernel-mcp report`."""
 
 import dataclasses
-import math
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from harness.task import Task
 from harness.task.store import load_locked_task
 from kernel_mcp.cli import output
 from kernel_mcp.cli.locate import find_run
-from kernel_mcp.cli.options import json_option, results_option
+from kernel_mcp.cli.options import given_terms, json_option, payback_options, results_option
 from kernel_mcp.drafting.origin import Origin
 from kernel_mcp.errors import Refusal
 from kernel_mcp.evidence.documents import timer_fields
@@ -26,24 +25,17 @@ from kernel_mcp.store.database import ResultsStore, is_writable, open_results
 from kernel_mcp.store.run_record import RunRecord
 from kernel_mcp.text import one_line
 
-_AMOUNT = click.FloatRange(0, 1e18)
-
 
 @click.command("report")
 @click.argument("run")
-@click.option("--calls-per-month", type=_AMOUNT, metavar="N", help="Of the application.")
 @click.option(
     "--saved-ms",
     type=click.FloatRange(-1e18, 1e18),
     metavar="MS",
     help="For each call, measured end to end. Never the kernel's.",
 )
-@click.option("--gpu-hour-price", type=_AMOUNT, metavar="PRICE")
-@click.option("--engineer-hours", type=_AMOUNT, metavar="HOURS", help="Spent on this pilot.")
-@click.option("--hourly-rate", type=_AMOUNT, metavar="PRICE", help="The engineer's.")
-@click.option("--model-cost", type=_AMOUNT, metavar="PRICE", help="What the agent's model cost in all.")
+@payback_options
 @click.option("--model-tokens", type=click.IntRange(0, 10**15), metavar="N", help="For the record.")
-@click.option("--payback-limit", type=_AMOUNT, metavar="MONTHS")
 @click.option(
     "--source",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
@@ -58,9 +50,7 @@ def report(run: str, source: Path | None, results: Path, as_json: bool, **terms:
     Figures are kept with the run, so each need be given only once. If the task was made from your own file, it also
     writes best.patch, which puts the winner there.
     """
-    given = {name: value for name, value in terms.items() if value is not None}
-    if wrong := [name for name, value in given.items() if math.isnan(value)]:
-        raise click.BadParameter("it must be a number.", param_hint=f"--{wrong[0].replace('_', '-')}")
+    given = given_terms(terms)
     store, row = find_run(run, results, to_read=True)
     require_unaltered(store, row)
     task = load_locked_task(store.store, row.lock)

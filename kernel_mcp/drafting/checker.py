@@ -57,6 +57,9 @@ class DraftChecker:
         if task.reference:
             self._propose_cases()
             draft.domain = checked_domain(draft.save())
+        for file, text in draft.final_files.items():
+            draft.put(file, text)
+            draft.settings[file.removesuffix(".py")] = file
         task = draft.save()
         if prober.unchecked:
             draft.notes += (

@@ -27,6 +27,7 @@ class DraftBuffer:
     max_bias: float | None = None
     static: bool | None = None
     strides: list[str] | None = None
+    alignment: int | None = None
 
 
 @dataclass
@@ -86,6 +87,8 @@ class Draft:
     """
     guessed_shapes: list[str] = field(default_factory=list)
     """The written buffers that have neither a given shape nor data."""
+    final_files: dict[str, str] = field(default_factory=dict)
+    """The text of `initial.py` or `vendor.py`, where a quicker baseline stands in while the cases are tried."""
     doubts: list[str] = field(default_factory=list)
     """What may have been guessed wrongly, and how to correct it. They are told only if the draft fails."""
     notes: list[str] = field(default_factory=list)
