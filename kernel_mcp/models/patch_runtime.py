@@ -91,7 +91,7 @@ class Swap(NamedTuple):
     """For a function, the global names that lead to it from that module's `forward`."""
 
 
-class Patch:
+class ModelPatch:
     """The replacements in one model. As a context manager, it undoes them at the end."""
 
     def __init__(self, model: Any, pieces: Mapping[str, Swap], only: Collection[str] | None) -> None:

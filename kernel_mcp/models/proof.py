@@ -94,7 +94,7 @@ class Prover:
 
     def _patch(self, names: Sequence[str]) -> Any:
         """Return a patch that is in place only inside `with`."""
-        return self._package.Patch(self._user.model, self._package.PIECES, names)
+        return self._package.ModelPatch(self._user.model, self._package.PIECES, names)
 
     def _call(self) -> None:
         for arguments in self._user.inputs:

@@ -180,7 +180,13 @@ count = {}"""
 def test_a_winner_gets_tensors_unless_it_names_cupy_alone_and_has_no_cpp_launcher(task_folder):
     for imports, arrays in (("triton", "Torch"), ("cupy, torch", "Torch"), ("cupy", "CuPy")):
         files = HostExport("k", load_task(task_folder), f"import {imports}\n", ["sm_90a"]).files([])
-        assert set(files) == {"k_kernel.py", "source/candidate.py", "include/0/own.h", "include/0/shared.py"}
+        assert set(files) == {
+            "k_kernel.py",
+            "k_operator.py",
+            "source/candidate.py",
+            "include/0/own.h",
+            "include/0/shared.py",
+        }
         assert f"arrays=_{arrays}Arrays" in files["k_kernel.py"].decode()
 
 
