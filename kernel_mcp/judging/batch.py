@@ -47,13 +47,15 @@ class SolutionBatch:
 
     def __init__(self, settings: Settings, tasks: Mapping[str, Task], builds: int, workers: int = 1) -> None:
         self._tasks, self._builds = tasks, builds
-        self._settings = dataclasses.replace(
+        settings = dataclasses.replace(
             settings,
             tasks={name: task.folder for name, task in tasks.items()},
             limits={**settings.limits, "submissions": 1},
-            builders=builds + _SPARE_BUILDERS,
         )
-        self._managers = [SessionManager(self._settings, is_shared=True) for _ in range(workers)]
+        self._managers = [  # The first does all the building ahead.
+            SessionManager(dataclasses.replace(settings, builders=_SPARE_BUILDERS + own), is_shared=True)
+            for own in (builds, *[0] * (workers - 1))
+        ]
         self.results, self._referee = self._managers[0].results, self._managers[0].referee
         self._stored: dict[str, StoredTask] = {}
         self._refused: dict[str, TaskError] = {}
