@@ -98,7 +98,9 @@ class Trial:
     """
     keep_outputs: bool = False
     keep_state: bool = False
-    """Give the run a recording's `state`, as the call leaves it."""
+    """Give the run a recording's `state`, or else the module's variables, as the call leaves them."""
+    noise: tuple[bytes, ...] = ()
+    """For each of the module's variables, in the order of `state`, the bits to flip before a run that keeps them."""
 
     @property
     def compiled(self) -> Program:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from harness.backends.interface import Program, Trial
 from harness.check.bias import find_bias
-from harness.check.stockpile import find_stockpile
+from harness.check.stockpile import find_stockpile, find_stockpile_in_variables
 from harness.measure.runner import Runner
 from harness.model.buffers import ValueSet
 from harness.model.failure import Failure
@@ -50,6 +50,7 @@ def run_gates(
         outputs = runs[checked].outputs
         outputs = runner.canonicalize(dict(outputs)) if runner.canonicalize else outputs
         failure = find_bias(case.buffers, outputs, sets[0].expected)
-    if not failure and program.recordings and case.purpose == "performance":
-        failure = find_stockpile(runner, case, program, sets[0])
+    if not failure and case.purpose == "performance":
+        find = find_stockpile if program.recordings else find_stockpile_in_variables
+        failure = find(runner, case, program, sets[0])
     return failure, runs[0].printed

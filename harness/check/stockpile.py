@@ -1,16 +1,19 @@
-"""The gate against host code that does each call's work ahead of time, such as zeroing a pool of scratch buffers.
+"""The gate against a candidate that does each call's work ahead of time, such as zeroing a pool of scratch buffers.
 
 Such code uses up a new part of its prepared memory in each call. Honest code either changes the same words in
-every call, or writes a word before it reads it. So the words that only one of two calls changes are spoilt
-beforehand, and both calls must still be right.
+every call, or writes a word before it reads it. So the words that only one of several calls changes are spoilt
+beforehand, and the calls must still be right.
 """
 
 import dataclasses
+import itertools
 import secrets
+from collections.abc import Sequence
 
 import numpy as np
 
-from harness.backends.interface import TIMED, Program, Trial
+from harness.backends.interface import TIMED, Program, Run, Trial
+from harness.compile.module_state import variable_bytes
 from harness.measure.runner import Runner
 from harness.model.buffers import ValueSet
 from harness.model.failure import Failure
@@ -18,6 +21,9 @@ from harness.model.recording import Content, Recording
 from harness.task import Case
 
 _WORD_BYTES = 8
+_CALLS = 6
+"""Enough for a ring of four buffers, each cleared for a later call, to change every word twice."""
+_MOST_VARIABLE_BYTES = 256 << 20
 _MESSAGE = (
     "Each call uses up memory that was made ready before it, such as one of a pool of zeroed buffers. That work "
     "would not be timed, and the pool would run out. Clear scratch memory within the call, or have each call leave "
@@ -50,14 +56,50 @@ def find_stockpile(runner: Runner, case: Case, program: Program, values: ValueSe
     return failure and Failure(status="wrong_result", message=_MESSAGE)
 
 
+def find_stockpile_in_variables(
+    runner: Runner, case: Case, program: Program, values: ValueSet
+) -> Failure | None:
+    """Do the same for a launch rule. Its first call may fill a table for good, and so is not counted."""
+    artifact = program.artifact
+    size = variable_bytes(artifact.cubin) if artifact.has_globals else 0
+    if size > _MOST_VARIABLE_BYTES:
+        message = f"Its __device__ variables take over {_MOST_VARIABLE_BYTES >> 20} MiB. Use a @workspace."
+        return Failure(status="unsupported", message=message)
+
+    def in_a_row(count: int, noise: tuple[bytes, ...] = ()) -> list[Run]:
+        first = Trial(program, values, TIMED, keep_state=not noise)
+        later = dataclasses.replace(first, move_to=None, keep_globals=True)
+        trials = [first, dataclasses.replace(later, noise=noise), *[later] * (count - 1)]
+        return runner.attempt(case, [("candidate", trial) for trial in trials])
+
+    runs = in_a_row(1) if size else []
+    if runs and not runs[-1].failure and runs[0].state != runs[-1].state:
+        runs = in_a_row(_CALLS)
+    if runs and (failure := runs[-1].failure):
+        context = (
+            f" This was its run {len(runs)} in a row, with its __device__ variables as the others left them."
+        )
+        return failure.model_copy(update={"message": failure.message + context})
+    noise = tuple(map(_noise_where_changed_once, zip(*(run.state for run in runs), strict=True)))
+    if not any(each.strip(b"\0") for each in noise):
+        return None
+    return in_a_row(_CALLS, noise)[-1].failure and Failure(status="wrong_result", message=_MESSAGE)
+
+
+def _noise_where_changed_once(states: Sequence[bytes]) -> bytes:
+    """Return random bits for each word that differs between just one pair of neighbours, and zeros elsewhere."""
+    length = -(-len(states[0]) // _WORD_BYTES) * _WORD_BYTES
+    words = (np.frombuffer(data.ljust(length, b"\0"), np.uint64) for data in states)
+    changes = sum((before != after).astype(np.uint8) for before, after in itertools.pairwise(words))
+    return (np.frombuffer(secrets.token_bytes(length), np.uint64) * (changes == 1)).tobytes()[
+        : len(states[0])
+    ]
+
+
 def spoil(before: bytes, first: bytes, second: bytes) -> bytes:
     """Return `before` with random bits in each word that one call changed and the other did not."""
-    length = -(-len(before) // _WORD_BYTES) * _WORD_BYTES
-    start, middle, end = (
-        np.frombuffer(data.ljust(length, b"\0"), np.uint64) for data in (before, first, second)
-    )
-    noise = np.frombuffer(secrets.token_bytes(length), np.uint64)
-    return np.where((middle == start) != (end == middle), noise, start).tobytes()[: len(before)]
+    noise = np.frombuffer(_noise_where_changed_once([before, first, second]), np.uint8)
+    return (np.frombuffer(before, np.uint8) ^ noise).tobytes()
 
 
 def _two_calls(program: Program, values: ValueSet, keep_state: bool = False) -> list[Trial]:

@@ -25,6 +25,11 @@ def has_globals(cubin: bytes, ptx: str) -> bool:
     return not variables <= {name for name in _DECLARATION.findall(text) if mentions[name] == 1}
 
 
+def variable_bytes(cubin: bytes) -> int:
+    """Return the size of the module's variables in global memory."""
+    return sum(each["sh_size"] for each in Cubin(cubin).sections if each.name.startswith(".nv.global"))
+
+
 def _variables(cubin: bytes) -> set[str]:
     """Return the symbols in the ELF sections that hold variables, and "" if such a section has none."""
     elf = Cubin(cubin)

@@ -195,6 +195,8 @@ class GpuDevice:
                 started = time.perf_counter()
             elif isinstance(program, Program):
                 steps = self._bind(program, slots, trial.keep_globals)
+                if trial.noise and self._module:
+                    self._module.flip(trial.noise)
             else:
                 stream = int(self._stream.handle)
                 foreign = VendorRun(program.vendor, program.scalars, slots, self._gpu.ordinal, stream)
@@ -231,7 +233,11 @@ class GpuDevice:
             self._stopwatch.settle_foreign(False)
         failure = placed.inspect(trial.values, self._value_cache.open(trial.values))
         outputs = placed.outputs() if trial.keep_outputs and not failure else {}
-        state = replayer.state() if replayer and trial.keep_state else ()
+        state: tuple[bytes, ...] = ()
+        if trial.keep_state and (
+            read := replayer.state if replayer else self._module and self._module.read_variables
+        ):
+            state = read()
         return Run(busy_s, failure, printed=capture.take(), outputs=outputs, state=state)
 
     def _start_replaying(self) -> Replayer:

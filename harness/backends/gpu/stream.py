@@ -1,5 +1,6 @@
 """Loads modules and queues launches."""
 
+import contextlib
 import ctypes
 import functools
 import itertools
@@ -9,8 +10,12 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from harness.backends.gpu import tensor_maps
-from harness.backends.gpu.driver import call, cu
+from harness.backends.gpu.driver import CudaError, call, cu
+from harness.backends.gpu.memory import download, upload
+from harness.backends.gpu.recorded_cubins import inspect_cubin
 from harness.model.artifact import Artifact, Kernel
 from harness.model.plan import Argument, Dim3, Launch, TensorMap, argument_bytes
 
@@ -57,6 +62,25 @@ class LoadedArtifact:
         if launch.cluster and math.prod(launch.cluster) > _PORTABLE_CLUSTER_BLOCKS:
             call(cu.cuFuncSetAttribute(function, _LARGE_CLUSTERS, 1))
         return function
+
+    def read_variables(self) -> tuple[bytes, ...]:
+        """Return what each variable of the loaded modules holds."""
+        return tuple(download(at, (size,), np.dtype(np.uint8)).tobytes() for at, size in self._variables())
+
+    def flip(self, noise: Sequence[bytes]) -> None:
+        """Flip these bits, which are given for each of `read_variables`."""
+        for (address, size), bits in zip(self._variables(), noise, strict=True):
+            if (mask := np.frombuffer(bits, np.uint8)).any():
+                upload(address, download(address, (size,), mask.dtype) ^ mask)
+        call(cu.cuCtxSynchronize())
+
+    def _variables(self) -> list[tuple[int, int]]:
+        found = []
+        for cubin, module in self._modules.items():
+            for name in inspect_cubin(cubin).variables:
+                with contextlib.suppress(CudaError):  # It is shared memory, or one kernel's constants.
+                    found.append(module.variable(name))
+        return found
 
     def unload(self) -> None:
         while self._modules:

@@ -124,7 +124,10 @@ class SimDevice:
                     call.run()
                     state = call.state() if trial.keep_state else ()
                 else:
+                    for data, noise in zip(self._variables(trial.noise), trial.noise, strict=True):
+                        data ^= np.frombuffer(noise, np.uint8)
                     self._run_plan(execution, program)
+                    state = tuple(data.tobytes() for data in self._variables(trial.keep_state))
         except Stop as stop:
             failure = stop.failure
         execution.close()
@@ -140,6 +143,9 @@ class SimDevice:
             launch_ns = model.launch_times(execution.tallies)
             run = replace(run, duration_ns=duration, counters=counters, launch_ns=launch_ns)
         return run
+
+    def _variables(self, are_needed: object) -> list[Array]:
+        return self._memory.writable_variables() if are_needed else []
 
     def _run_plan(self, execution: Execution, program: Program) -> None:
         _refuse_hopper(program)

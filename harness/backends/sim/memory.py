@@ -166,6 +166,11 @@ class GlobalMemory:
         words |= np.uint64(bits)
         return words.view(np.uint8)
 
+    def writable_variables(self) -> list[Array]:
+        """Return the bytes of every variable that a kernel may change, to read or to write."""
+        slots = [slot for slot, module in self._owners.items() if module.declared[slot].space == "global"]
+        return [region.data[: region.size] for region in map(self.find, slots) if region]
+
     def find(self, slot: int) -> Region | None:
         """Return the region in a slot, creating a variable on first use, or None."""
         if slot in self._owners and slot not in self.variables:
