@@ -11,7 +11,7 @@ from torch.utils import _pytree as pytree
 from harness.model.errors import TaskError
 from harness.model.frozen import Frozen
 from kernel_mcp.drafting.importers.operators import tensors_in
-from kernel_mcp.models.user_model import Arguments, UserModel
+from kernel_mcp.models.user_model import Arguments, UserModel, run
 
 MOST_RATIO = 1.5
 """How many times the original's root-mean-square error a patched model's may be."""
@@ -52,10 +52,18 @@ class Examiner:
         state = [each for each in user.model.state_dict().values() if torch.is_tensor(each)]
         floats = [each for each in (*state, *tensors_in(self._inputs)) if each.is_floating_point()]
         self.wide = torch.float32 if any(each.dtype.itemsize < 4 for each in floats) else torch.float64
-        with user.running():
-            wider = copy.deepcopy(user.model).to(self.wide)
-            widened = pytree.tree_map_only(torch.Tensor, self._widened, self._inputs)
-            self._wanted = [[each.clone() for each in tensors_in(wider(*arguments))] for arguments in widened]
+        try:
+            with user.running():
+                wider = copy.deepcopy(user.model).to(self.wide)
+                widened = pytree.tree_map_only(torch.Tensor, self._widened, self._inputs)
+                self._wanted = [
+                    [each.clone() for each in tensors_in(run(wider, arguments))] for arguments in widened
+                ]
+        except TaskError as error:
+            raise TaskError(
+                f"The proof compares with the model in {self.wide}, in which it does not run. {error} "
+                "Check the patch yourself, with --no-proof."
+            ) from error
         if not all(self._wanted):
             raise TaskError(
                 "The model returns no tensor to compare. Wrap it in a module that returns its results."
@@ -86,7 +94,7 @@ class Examiner:
         for arguments, wanted in zip(self._inputs, self._wanted, strict=True):
             with self._user.running():
                 got = tensors_in(
-                    self._user.model(*pytree.tree_map_only(torch.Tensor, torch.clone, arguments))
+                    run(self._user.model, pytree.tree_map_only(torch.Tensor, torch.clone, arguments))
                 )
             found += [_distance(*pair) for pair in zip(got, wanted, strict=True)]
             self._types += [each.dtype for each in got][: sum(map(len, self._wanted)) - len(self._types)]

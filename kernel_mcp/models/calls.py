@@ -13,7 +13,7 @@ from torch.utils.flop_counter import flop_registry
 from kernel_mcp.drafting.importers.operators import memory_of, tensors_in
 from kernel_mcp.models.patch_runtime import is_plain
 from kernel_mcp.models.sites import CallSite, intercepting
-from kernel_mcp.models.user_model import UserModel
+from kernel_mcp.models.user_model import UserModel, run
 
 _GATHERS = ("embedding", "index_select", "gather", "index")
 _SIZED = ("_unsafe_view", "new_", "expand", "repeat", "upsample")
@@ -134,5 +134,5 @@ def record_calls(user: UserModel, sites: Sequence[CallSite]) -> list[PieceCall]:
 
     with intercepting(sites, around), user.running(), watch:
         for input_set, arguments in enumerate(user.inputs):  # noqa: B007 (`around` reads it)
-            user.model(*arguments)
+            run(user.model, arguments)
     return calls

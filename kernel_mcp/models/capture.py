@@ -16,7 +16,7 @@ from kernel_mcp.models.calls import PieceCall
 from kernel_mcp.models.ranking import ModelPiece
 from kernel_mcp.models.sites import CallSite, intercepting
 from kernel_mcp.models.tracing import Layout, Traced, caller, trace
-from kernel_mcp.models.user_model import UserModel
+from kernel_mcp.models.user_model import UserModel, run
 
 _SAMPLE_ELEMENTS = 1 << 18
 _FEWEST_ROWS = 64
@@ -93,7 +93,7 @@ class Capturer:
         for number in {call.input_set for call in wanted}:
             order = (call for call in self._calls if call.site in sites and call.input_set == number)
             with intercepting(sites, around), self._user.running():
-                self._user.model(*self._user.inputs[number])
+                run(self._user.model, self._user.inputs[number])
 
     def _free_axes(self, piece: ModelPiece, first: PieceCall) -> dict[tuple[int, int], str]:
         """Return the axes that differ between calls, or that follow the size of the model's own input."""

@@ -11,7 +11,7 @@ from harness.model.errors import MachineError, TaskError
 from kernel_mcp.models.calls import PieceCall
 from kernel_mcp.models.record import InputTime, layout_of
 from kernel_mcp.models.sites import CallSite, intercepting
-from kernel_mcp.models.user_model import UserModel
+from kernel_mcp.models.user_model import Arguments, UserModel, run
 
 _LABEL = "kernel-mcp call "
 _PROFILES = 3
@@ -60,9 +60,9 @@ def add_costs(user: UserModel, sites: Sequence[CallSite], calls: Sequence[PieceC
     return times
 
 
-def _wall_seconds(user: UserModel, arguments: Sequence[Any]) -> float:
+def _wall_seconds(user: UserModel, arguments: Arguments) -> float:
     with user.running():
-        return statistics.median([user.seconds(lambda: user.model(*arguments), 3) for _ in range(6)][1:])
+        return statistics.median([user.seconds(lambda: run(user.model, arguments), 3) for _ in range(6)][1:])
 
 
 def _measure_roof(user: UserModel, dtypes: set[Any]) -> _Roof:
@@ -95,7 +95,7 @@ def profile_calls(user: UserModel, sites: Sequence[CallSite], calls: Sequence[Pi
     with torch.profiler.profile(activities=[kinds.CPU, *[kinds.CUDA] * user.is_on_gpu]) as profile:
         with intercepting(sites, around), user.running():
             for arguments in user.inputs:
-                user.model(*arguments)
+                run(user.model, arguments)
         user.wait()
     if order != [call.site for call in calls]:
         raise TaskError(

@@ -14,7 +14,7 @@ from harness.model.frozen import Frozen
 from harness.model.ratio import Ratio
 from harness.referee import combined_ratio
 from kernel_mcp.models.accuracy import Accuracy, Examiner
-from kernel_mcp.models.user_model import UserModel
+from kernel_mcp.models.user_model import UserModel, run
 from kernel_mcp.text import one_line, speedup
 
 _ROUNDS = 20
@@ -98,7 +98,7 @@ class Prover:
 
     def _call(self) -> None:
         for arguments in self._user.inputs:
-            self._user.model(*arguments)
+            run(self._user.model, arguments)
 
     def _try(self, name: str, kept: Sequence[str]) -> WinnerTrial:
         try:
@@ -138,12 +138,12 @@ class Prover:
         self._tell("Compiling the model, unpatched and patched. That may take minutes.")
         model, inputs = self._user.model, self._user.inputs
         # Two functions, so that each has compiled code of its own.
-        plain = torch.compile(lambda *arguments: model(*arguments), dynamic=False)
-        patched = torch.compile(lambda *arguments: model(*arguments), dynamic=False)
+        plain = torch.compile(lambda arguments: run(model, arguments), dynamic=False)
+        patched = torch.compile(lambda arguments: run(model, arguments), dynamic=False)
         try:
             pairing = self._pair(
-                (self._patch([]), lambda: [plain(*arguments) is None for arguments in inputs]),
-                (self._patch(kept), lambda: [patched(*arguments) is None for arguments in inputs]),
+                (self._patch([]), lambda: [plain(arguments) is None for arguments in inputs]),
+                (self._patch(kept), lambda: [patched(arguments) is None for arguments in inputs]),
             )
         except TaskError as error:
             return {"compile_remark": f"torch.compile failed. {one_line(str(error))[:400]}"}

@@ -16,7 +16,7 @@ from kernel_mcp.models.piece_task import binding_of, write_task
 from kernel_mcp.models.ranking import ModelPiece, rank_pieces
 from kernel_mcp.models.record import SCAN_FILE, ModelScan, PieceRow
 from kernel_mcp.models.sites import find_sites
-from kernel_mcp.models.user_model import UserModel
+from kernel_mcp.models.user_model import UserModel, run
 
 PICTURE_FILE = "scan.png"
 _LEAST_SAVING = 0.01
@@ -30,7 +30,7 @@ class Scanner:
         sites = find_sites(user.model)
         with user.running():  # What a model sets up in its first call is no part of its cost.
             for arguments in user.inputs:
-                user.model(*arguments)
+                run(user.model, arguments)
         calls = record_calls(user, sites)
         times = add_costs(user, sites, calls)
         self.scan = ModelScan(model_file=user.file, device=user.device_name, inputs=tuple(times), pieces=())

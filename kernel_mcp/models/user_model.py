@@ -4,7 +4,7 @@ import contextlib
 import importlib.util
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +18,18 @@ from harness.task.python_source import parse_python, top_level_names
 from kernel_mcp.drafting.importers.model_call import on_device
 from kernel_mcp.models.record import layout_of
 
-Arguments = tuple[Any, ...]
+Arguments = tuple[Any, ...] | dict[str, Any]
 _MODULE = "scanned_model"
+
+
+def run(model: Any, arguments: Arguments) -> Any:
+    return model(**arguments) if isinstance(arguments, dict) else model(*arguments)
+
+
+def _as_arguments(given: Any) -> Arguments:
+    if isinstance(given, Mapping):  # As a tokenizer's result is.
+        return dict(given)
+    return tuple(given) if isinstance(given, tuple | list) else (given,)
 
 
 class UserModel:
@@ -66,8 +76,8 @@ class UserModel:
         """Call `get_inputs`, and return its sets of arguments on the device."""
         with self._own_code("in get_inputs()"):
             given = self._module.get_inputs()
-            is_several = isinstance(given, list) and all(isinstance(each, tuple) for each in given)
-            sets = given if is_several else [tuple(given) if isinstance(given, tuple | list) else (given,)]
+            is_several = isinstance(given, list) and all(isinstance(each, tuple | Mapping) for each in given)
+            sets = list(map(_as_arguments, given if is_several else [given]))
             if not sets or not all(map(layout_of, sets)):
                 raise TaskError(
                     "it gave no tensor. Return a tuple of the model's arguments, or a list of tuples."

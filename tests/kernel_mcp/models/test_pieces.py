@@ -111,7 +111,7 @@ def test_the_domain_stops_where_the_piece_takes_another_path(capture, body, size
 
 
 def test_a_size_that_differs_between_the_inputs_spans_those_seen(capture):
-    captured = capture("return x * 2", inputs="[(torch.randn(6, 8),), (torch.randn(3, 20),)]")
+    captured = capture("return x * 2", inputs="[(torch.randn(6, 8),), {'x': torch.randn(3, 20)}]")
     assert captured.domain == {"batch": (1, 6), "size1": (8, 20)}
 
 
