@@ -135,7 +135,7 @@ class Problem:
         """Name forward's arguments. The items of a list or a dict are numbered."""
         parameters = list(inspect.signature(self.names["Model"].forward).parameters.values())[1:]
         names = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
-        found = {}
+        found: dict[str, Any] = {}
         for number, value in enumerate(inputs):
             name = names[number] if number < len(names) and names[number].isascii() else f"input{number}"
             name = f"in_{name}" if _RESERVED.fullmatch(name) else name
@@ -156,7 +156,8 @@ class Problem:
         """Return new inputs and weights as the problem makes them, or only the kind that is wanted."""
         # Host code is shown the weights' seed, which must tell it nothing of the inputs.
         for_inputs, for_weights = (int(each) for each in np.random.default_rng(seed).integers(2**31, size=2))
-        paths, found = [*self.terms.get("weights", ()), *self.terms.get("carried", ())], {}
+        paths = [*self.terms.get("weights", ()), *self.terms.get("carried", ())]
+        found: Tensors = {}
         if wanted is None or any(name in wanted for name in self.arguments):
             torch.manual_seed(for_inputs)
             with seeded(for_inputs), on_device(device):

@@ -16,7 +16,7 @@ from types import ModuleType
 from typing import Any
 
 import torch
-from model_call import (
+from model_call import (  # type: ignore[import-not-found]
     FLOATS,
     SEED,
     Problem,

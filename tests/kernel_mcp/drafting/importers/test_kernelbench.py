@@ -4,10 +4,12 @@ from pathlib import Path
 
 import pytest
 
+from harness.referee import Referee
 from harness.task import load_task
 from kernel_mcp.identity import Identity
 from kernel_mcp.session.manager import SessionManager
 from kernel_mcp.settings import Settings
+from tests.harness.conftest import Bench
 from tests.kernel_mcp.support import command, report
 
 pytest.importorskip("torch")
@@ -83,3 +85,20 @@ def test_on_a_gpu_pytorch_is_the_baseline_and_there_is_no_c0(tmp_path):
     assert summary["speedup_vs_initial"] is None
     assert summary["speedup_vs_vendor"] == summary["speedup_vs_baseline"] > 1
     command("verify", results / "run-001")
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_a_model_new_is_judged_against_eager_pytorch_with_torch_compile_beside_it(tmp_path):
+    command("init", *SMALL, "--as-published", "--baseline", "both", "--out", tmp_path / "task")
+    same = PROBLEM.read_text().replace("class Model(", "class ModelNew(")
+    untrained = same.replace("BatchNorm1d(out_features)", "BatchNorm1d(out_features, affine=False)")
+    with Referee.temporary("cuda:0") as referee:
+        bench = Bench(referee, tmp_path / "task")
+        assert (bench.lock.vendor.name, bench.lock.vendor.reason) == ("torch.compile", "")
+        assert bench.run(same, "submit").status == "ok"
+        assert bench.run(untrained).status == "wrong_result"
+
+
+def test_a_random_model_is_refused_as_such(init):
+    Path("noisy.py").write_text(CONVOLUTION.replace("self.conv(x)", "self.conv(x + torch.randn_like(x))"))
+    assert "Model.forward is random: it calls randn_like" in init("--kernelbench", "noisy.py", exit_code=2)
