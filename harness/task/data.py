@@ -114,7 +114,9 @@ def sampled(folder: Path, values: Values, buffer: Buffer) -> Buffer:
 
 def read_data(folder: Path, values: Values, buffer: Buffer) -> Array:
     """Read the array that a task's `file(...)` values name."""
-    return as_stored(buffer, read_array(find_inside(folder, str(values.file)), values.key, buffer.as_seen))
+    seen = read_array(find_inside(folder, str(values.file)), values.key, buffer.as_seen)
+    stored: Array = as_stored(buffer, seen)
+    return stored
 
 
 def read_array(path: Path, key: str | None, buffer: Buffer) -> Array:

@@ -5,6 +5,7 @@ import dataclasses
 import pytest
 
 from kernel_mcp.evidence.winner import Winner
+from kernel_mcp.export import model_files
 from tests.kernel_mcp.support import command, report
 
 CUDA = "void launch(const int* x, int* y, int n) {}\n"
@@ -54,3 +55,20 @@ def test_an_option_that_does_not_suit_host_code_is_refused_with_the_cause(run, w
         wins(source)
         assert cause in command("export", run, "--out", tmp_path / "out", *option, exit_code=2).stderr
         assert not (tmp_path / "out").exists()
+
+
+def test_a_model_new_is_written_as_a_class_with_no_launch(run, wins, tmp_path, monkeypatch):
+    wins("import torch\nclass ModelNew: pass\n")
+    (tmp_path / "model_new.py").touch()
+    monkeypatch.setattr(model_files, "header_files", lambda task: {})
+    of = model_files.ModelExport.of
+    with_caller = {"include_dirs": (tmp_path,)}
+    monkeypatch.setattr(
+        model_files.ModelExport,
+        "of",
+        lambda name, task, text: of(name, task.model_copy(update=with_caller), text),
+    )
+    said = command("export", run, "--out", tmp_path / "out").stdout
+    assert "from affine_kernel import ModelNew" in said
+    assert "Warning: Nothing checks a call" in said
+    assert "def launch" not in (tmp_path / "out/affine_kernel.py").read_text()
