@@ -75,6 +75,10 @@ def cut_parsed(source: ParsedSource, choice: Choice) -> Cutout:
         chosen = source.choose(choice.entry, "--entry")
         uses = " ".join([chosen.call, *choice.binds.values(), choice.setup])
         cut = Cut(source, _WORD.findall(uses))
+        if source.lacks_torch and any(
+            map(cut.mentions, ("getCurrentCUDAStream", "C10_CUDA_KERNEL_LAUNCH_CHECK"))
+        ):
+            head += Path(__file__).with_name("torch_stream.cuh").read_text()
         name = "launch_task" if cut.mentions("launch") else "launch"
         return Cutout(
             cut, head, f"\n{options}{absent_functions(cut)}{_calling(name, chosen, signature, choice)}"

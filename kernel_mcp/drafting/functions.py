@@ -1,8 +1,8 @@
 """Finds the function that the author named, among those that a source defines."""
 
-import dataclasses
 import functools
 import re
+import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,9 +23,10 @@ from kernel_mcp.drafting.options import SourceFile
 
 _NAMED = re.compile(r"(?:::)?(?P<name>\w+(?:::\w+)*)\s*(?P<instance><.*>)?(?::(?P<line>\d+))?")
 _MOST_LISTED = 12
+_OVERLOAD = "kernel_mcp_overload"
 _NO_TORCH = (
-    "A launcher that uses PyTorch's C++ API cannot be an entry. Give its kernel with --kernel and --launch, or a "
-    "Python function that calls it."
+    "A launcher that uses PyTorch's C++ API for more than its stream cannot be an entry. Give its kernel with "
+    "--kernel and --launch, or a Python function that calls it."
 )
 
 
@@ -64,15 +65,18 @@ class ParsedSource:
     @functools.cached_property
     def outline(self) -> Outline:
         named = _NAMED.fullmatch((self.named or "").strip())
+        return self._read([named["name"] + named["instance"]] if named and named["instance"] else [])
+
+    def _read(self, instances: Sequence[str], more_code: str = "") -> Outline:
         return read_outline(
-            self.text,
+            self.text + more_code,
             self.file.name,
             self.file.folder,
             has_host=self.has_host,
             defines=self.choice.defines,
             include_dirs=[Path(each) for each in self.choice.include_dirs],
             types=self.types,
-            instances=[named["name"] + named["instance"]] if named and named["instance"] else [],
+            instances=instances,
         )
 
     @property
@@ -109,12 +113,16 @@ class ParsedSource:
         return sorted(found.values())
 
     @property
+    def lacks_torch(self) -> bool:
+        """Whether its host code includes a header of PyTorch's, and none was found."""
+        return any(re.match("(?:torch|ATen|c10)/", each) for each in self.missing)
+
+    @property
     def missing_hint(self) -> str:
         if not self.missing:
             return ""
-        needs_torch = any(re.match("(?:torch|ATen|c10)/", each) for each in self.missing)
         return f"These headers were not found: {listed(self.missing)}. " + (
-            _NO_TORCH if needs_torch else "If the code needs one, give its folder with --include."
+            _NO_TORCH if self.lacks_torch else "If the code needs one, give its folder with --include."
         )
 
     def choose(self, written: str, option: str) -> Chosen:
@@ -138,8 +146,7 @@ class ParsedSource:
                 f"{option} '{plain_name(function.name)}<...>'."
             )
         call = function.name + instance
-        source = self if call in self.outline.instances else dataclasses.replace(self, named=call)
-        if isinstance(types := source.outline.instances[call], str):
+        if isinstance(types := self._instance(function, instance), str):
             raise TaskError(
                 f"{call} is no instance of {where}, a template over <{function.template}>: {types}."
             )
@@ -148,6 +155,18 @@ class ParsedSource:
         pairs = zip(function.arguments, types[1:], strict=True)
         arguments = [each.model_copy(update={"type": real}) for each, real in pairs]
         return Chosen(function, call, _with_names(arguments), types[0])
+
+    def _instance(self, function: ParsedFunction, instance: str) -> tuple[ParsedType, ...] | str:
+        """Return the result and argument types of a template's instance, or why there is none."""
+        call, again = function.name + instance, ""
+        if sum(each.name == function.name for each in self.outline.functions) > 1:
+            # An overloaded name has no type, so this overload is declared again under a name of its own.
+            *scopes, _ = function.name.split("::")
+            opened = "".join(f"namespace {scope} {{ " for scope in scopes)
+            again = f"{opened}{_OVERLOAD.join(function.head)};{' }' * len(scopes)}"
+            call = "::".join([*scopes, _OVERLOAD]) + instance
+        outline = self.outline if call in self.outline.instances else self._read([call], f"\n{again}\n")
+        return outline.instances[call]
 
     def _find(self, named: re.Match[str], option: str) -> ParsedFunction:
         name, functions = named["name"], self.outline.functions
@@ -167,12 +186,14 @@ class ParsedSource:
         if named["instance"] and not found[0].template:
             raise TaskError(f"{name} is no template. Give {option} {name}.")
         at_line = [each for each in found if not named["line"] or each.line == int(named["line"])]
+        at_line = [each for each in at_line if each.path == self.outline.files[0].path] or at_line
         if len(at_line) != 1:
             lines = "".join(
-                f"\n  line {each.line}: {each.name}({', '.join(a.type.spelling for a in each.arguments)})"
+                f"\n  {Path(each.path).name}, line {each.line}: {each.name}{' '.join(each.head[1].split())}"
                 for each in found
             )
-            raise TaskError(f"Say which {name}, by its line, as in {option} {name}:{found[0].line}.{lines}")
+            example = shlex.quote(f"{name}{named['instance'] or ''}:{found[0].line}")
+            raise TaskError(f"Say which {name}, by its line, as in {option} {example}.{lines}")
         return at_line[0]
 
 

@@ -53,6 +53,8 @@ class ParsedFunction(Frozen):
     line: int
     template: str
     """Its template parameters. If there are any, the types of its arguments are not resolved."""
+    head: tuple[str, str]
+    """Its declaration as it is written, before and after its name."""
     arguments: tuple[ParsedArgument, ...]
     result: ParsedType
     comment: str

@@ -157,6 +157,10 @@ class _Reading:
                 "offset": cursor.location.offset,
                 "line": cursor.location.line,
                 "template": decoded(", ".join(file.text[start:end] for start, end in template)),
+                "head": [
+                    decoded(file.text[start : cursor.location.offset]),
+                    decoded(file.text[cursor.location.offset + len(cursor.spelling) : opened]),
+                ],
                 "arguments": [
                     {
                         "name": each.spelling or earlier.spelling,

@@ -10,6 +10,7 @@ from kernel_mcp.drafting.compiling import require_compiling
 from kernel_mcp.drafting.make import draft_kernel
 from kernel_mcp.drafting.options import InitOptions, SourceFile
 from kernel_mcp.drafting.sources import start_draft
+from tests.kernel_mcp.host_sources import require
 
 LAUNCH = ["<<<ceil_div(n, 64), 64>>>"]
 BODY = "{ int i = blockIdx.x * blockDim.x + threadIdx.x; if (i < n) y[i] = 2 * x[i]; }"
@@ -131,9 +132,27 @@ __global__ void twice(const typename Wide<T>::type* x, T* y, long n, const float
 
 def test_an_overload_is_chosen_by_its_line(drafted):
     files = {"a.cu": TWICE + TWICE.replace("float", "double")}
-    with pytest.raises(TaskError, match=r"(?s)as in --kernel twice:1\..*line 2: twice\(const double\*"):
+    with pytest.raises(TaskError, match=r"(?s)as in --kernel twice:1\..*a.cu, line 2: twice\(const double\*"):
         drafted(files, kernel_name="twice")
     assert types_of(drafted(files, kernel_name="twice:2"))["y"] == "float64*"
+
+
+def test_an_overloaded_template_launcher_on_pytorchs_stream_is_an_entry(drafted):
+    require("cuda")
+    files = {
+        "a.cu": f"""#include <ATen/cuda/CUDAContext.h>
+#include "short.h"
+{TWICE}
+namespace app {{
+template <class T> void run(const T* x, T* y, int n) {{
+    twice<<<1, n, 0, at::cuda::getCurrentCUDAStream()>>>(x, y, n);
+    C10_CUDA_KERNEL_LAUNCH_CHECK();
+}}
+}}""",
+        "short.h": "namespace app { template <class T> void run(T* y) {} }",
+    }
+    draft = drafted(files, entry="run<float>", launch=[])
+    assert types_of(draft) == {"x": "float32*", "y": "float32*", "n": "int32"}
 
 
 def test_code_for_another_architecture_keeps_what_it_needs(drafted):
