@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import itertools
 import json
 import mmap
 import struct
@@ -18,6 +19,7 @@ _PINNED_ON_DEVICE = struct.pack("<iiii16x", 1, 0, 1, 0)
 """A `CUmemAllocationProp` for device 0, the only one that the jail sees."""
 _READ_WRITE = struct.pack("<iii", 1, 0, 3)
 _NO_RESERVE = 0x4000
+_STACK_ROOM = 64 << 30
 
 
 class GpuBench:
@@ -122,4 +124,9 @@ def _fill_addresses_above(ceiling: int) -> Any:
             pass
         if address > 0:
             libc.munmap(c_uint64(address), size)
+    # Linux leaves a gap of random size below the stack, and the driver prefers one that fits to the address asked for.
+    ranges = [line.split()[0].split("-") for line in Path("/proc/self/maps").read_text().splitlines()]
+    for (_, end), (start, _) in itertools.pairwise([int(each, 16) for each in pair] for pair in ranges):
+        if ceiling <= end < start - 2 * _STACK_ROOM and start < 1 << 47:
+            libc.mmap(c_uint64(end), c_uint64(start - end - _STACK_ROOM), 0, flags, -1, c_uint64(0))
     return libc
