@@ -74,7 +74,8 @@ class Scanner:
         if self.scan.is_host_bound:
             return "The host is the limit."
         if piece.is_library_call:
-            return "It is one call of a tuned library."
+            is_slow = piece.saving > max(piece.share / 2, 5 * _LEAST_SAVING)
+            return "It is one call of a tuned library." + " It is slow there, so try --piece." * is_slow
         if piece.own_saving < _LEAST_SAVING:
             is_in_parts = piece.saving >= 2 * _LEAST_SAVING
             return "The saving is in its parts." if is_in_parts else "There is little to save."
