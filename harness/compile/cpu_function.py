@@ -1,5 +1,7 @@
 """Runs a C++ function on the CPU as a task's reference. Tasks import `CpuFunction`, so it keeps its name and place."""
 
+from __future__ import annotations
+
 import hashlib
 import re
 import shutil
@@ -9,9 +11,7 @@ import subprocess
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from harness.common.installation import cache_folder
 from harness.compile.nvcc import NoNvccBuild, Nvcc
@@ -20,6 +20,9 @@ from harness.model.dtypes import ELEMENT_TYPES
 from harness.model.errors import TaskError
 from harness.task import load_task
 from harness.task.numbers import evaluate
+
+if TYPE_CHECKING:
+    from harness.model.dtypes import Array
 
 _MAIN = Path(__file__).with_name("cpu_main.cpp")
 _TIMEOUT_S = 600
@@ -40,7 +43,9 @@ class CpuFunction:
         self._file, self._slots = file, slots
         self._task, self._program = load_task(file.parent), build_cpu_function(file)
 
-    def __call__(self, **given: Any) -> dict[str, np.ndarray]:
+    def __call__(self, **given: Any) -> dict[str, Array]:
+        import numpy as np
+
         written = {buffer.name: buffer for buffer in self._task.cases[0].buffers if buffer.is_written}
         arrays = {}
         for name, dtype in self._slots.items():
@@ -65,7 +70,7 @@ class CpuFunction:
                 )
         return outputs
 
-    def _run(self, arrays: Mapping[str, np.ndarray], written: Mapping[str, object]) -> memoryview:
+    def _run(self, arrays: Mapping[str, Array], written: Mapping[str, object]) -> memoryview:
         parts = (
             part
             for name, array in arrays.items()

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -21,10 +21,12 @@ from harness.model.artifact import HostCode
 from harness.model.bench import ORDER
 from harness.model.device import arch_number
 from harness.model.failure import Failure
-from harness.record.feed import Feed
 from harness.record.inside.entry import BUILT, GO, READY, REPORT, SOURCES
 from harness.record.native import find_nvcc
 from harness.sandbox.jail import Ended, Escort, Jail, Limits
+
+if TYPE_CHECKING:
+    from harness.record.feed import Feed
 
 MEMORY_BYTES = 16 << 30
 DISK_BYTES = 2 << 30
@@ -72,12 +74,14 @@ class Cell:
     files: Sequence[str]
     arch: str
     include_dirs: Sequence[Path]
-    feed: Feed
+    feed: "Feed"
 
     @classmethod
     @contextlib.contextmanager
     def of(cls, source: str, host: HostCode, arch: str, include_dirs: Sequence[Path]) -> Iterator["Cell"]:
         """Give a new folder that nothing else has used, and remove it afterwards."""
+        from harness.record.feed import Feed  # It loads NumPy, which a server starts without.
+
         files = split_files(source)
         with tempfile.TemporaryDirectory(prefix="kernel-mcp-", ignore_cleanup_errors=True) as name:
             folder = Path(name).resolve()

@@ -18,10 +18,11 @@ from tests.kernel_mcp.support import AFFINE, RIGHT, WRONG, calling, counting, ke
 
 
 @pytest.fixture
-def address(monkeypatch, tmp_path):
+def address(monkeypatch, tmp_path, tmp_path_factory):
+    home = tmp_path_factory.getbasetemp()  # Ray keeps a token there, once for each process.
     # Without this file Ray asks the clouds' metadata servers where it is, even with its usage reports off.
-    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
-    monkeypatch.setenv("HOME", str(tmp_path))
+    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+    monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Its own address is then loopback's.
     ray = pytest.importorskip("ray")
     for name, value in {"RAY_USAGE_STATS_ENABLED": "0", "XDG_CACHE_HOME": str(tmp_path / "cache")}.items():

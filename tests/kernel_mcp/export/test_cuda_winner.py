@@ -110,7 +110,7 @@ def test_the_files_are_the_split_source_behind_a_module_and_a_launcher_that_say_
     assert {str(path.relative_to(folder)) for path in folder.rglob("*.*")} == {
         *("k_kernel.py", "k_launcher.cu", "k_launcher.h", "entry/entry.cu", "entry/kernel_mcp_entry.h"),
         *("source/candidate.cu", "source/parts/show.h", "source/parts/show.cpp"),
-        *("include/0/of_the_task.h", "fake.so"),
+        *("include/0/of_the_task.h", "k_operator.py", "fake.so"),
     }
     for file in ("k_kernel.py", "k_launcher.h"):
         words = " ".join((folder / file).read_text().replace("//", "").split())

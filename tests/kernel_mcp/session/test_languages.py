@@ -156,7 +156,7 @@ def test_create_task_runs_no_host_code_of_the_agents(serve):
         initial=initial,
         signature="__global__ void affine(const int* x, int* y, int n)",
     )
-    assert "initial.cu has host code" in refusal
+    assert "The file has no @launch line" in refusal  # Its host code was left out, as no kernel reaches it.
 
 
 def test_the_lessons_are_short_and_tell_of_static_inputs_and_forbidden_libraries(tmp_path):

@@ -118,6 +118,7 @@ def test_a_configuration_saved_on_windows_gives_the_same_task_and_zeros_where_th
         json.dumps({"workload": workload, "optimizer": {"max_iterations": 3}}), "utf-16"
     )
     said, made = init("--config", "config.json", "--launch", "1, 32")
+    assert (made["origin"].pop("launch"), clean["origin"].pop("launch")) == (["1, 32"], ["<<<1, 32>>>"])
     assert without_measured_atol(made) == without_measured_atol(clean)
     assert "--max-iterations 3" in said
 
