@@ -1,5 +1,6 @@
 """How long an agent waits, and how large the server grows, through a real client over stdio."""
 
+import importlib.util
 import subprocess
 import sys
 import tempfile
@@ -85,7 +86,7 @@ async def measure(device: str, results: Path) -> None:
         megabytes = peak_megabytes(server_process())
 
     print(f"{brief['device']['name']}, timer {brief['timer']}; audit: {final['audit']}\n")
-    if device != "sim":
+    if device != "sim" and importlib.util.find_spec("cuda.bench"):
         seconds["nvbench, only timing attempt 7 on the two scored shapes"] = [nvbench_seconds(device)]
     rows = [[name, spread(values)] for name, values in seconds.items()]
     print_table(["what", "figure"], [*rows, ["the server's peak memory", f"{megabytes:.0f} MB"]])
