@@ -25,7 +25,7 @@ from kernel_mcp.export.patching.merging import (
 _TOKEN = re.compile(r'"(?:\\.|[^"\\\n])*"|\w+|[-+*/%&|^<>=!:#]+|\S')
 _PREPROCESSOR = re.compile(r"^[ \t]*(#[ \t]*(\w*)[ \t]*(\w*)(?:\\\n|[^\n])*)", re.MULTILINE)
 _DIRECTIVE = re.compile(
-    r"^[ \t]*//[ \t]*@ ?(?:launch|zero|workspace|options|tensor_map|entry)\b.*\n?", re.MULTILINE
+    r"^[ \t]*//[ \t]*@ ?(?:launch|zero|workspace|options|tensor_map|entry)\b(?:\\\n|.)*\n?", re.MULTILINE
 )
 
 
@@ -72,13 +72,14 @@ def put_back_cuda(file: SourceFile, origin: Origin, winner: str, headers: Sequen
     patched = SourceFile(file.name, text, file.folder)
     _confirm(patched, origin.choice_for(patched, winner), theirs, new)
     others = [each for each in own.pieces if each not in kept]
+    steps = [*_options_step(winner), *_branches_step(winner, cutout), *unjudged_users(changed, kept, others)]
     if choice.entry:
-        return Merged(text, [READ_HOST_CODE, *_options_step(winner), *unjudged_users(changed, kept, others)])
+        return Merged(text, [READ_HOST_CODE, *steps])
     launch = (
         f"{'The launch has changed, and the' if _launches(winner) != _launches(cutout.source) else 'The'} patch leaves "
         f"your host code as it is. Make it launch exactly as the winner was judged: {'; '.join(_launches(winner))}"
     )
-    return Merged(text, [launch, *_options_step(winner), *unjudged_users(changed, kept, others)])
+    return Merged(text, [launch, *steps])
 
 
 def _merged(
@@ -161,6 +162,8 @@ def _parts(source: ParsedSource, text: str) -> _Parts:
         above = first if text[:first].strip() else start  # The file's opening comment stays at its top.
         form = _form(seen[piece.span[0] :].decode(errors="replace"))
         comment = _DIRECTIVE.sub("", text[above:start])
+        if blanked(f"{comment};").strip() != ";":  # A directive's line opened or closed a comment.
+            comment = ""
         found = SourcePart(
             piece.names, form, text[start:end], comment, start, above, frozenset(piece.mentions)
         )
@@ -186,6 +189,17 @@ def _form(code: str) -> str:
 
 def _launches(source: str) -> list[str]:
     return [line for line in directive_lines(source) if not line.startswith("@options")]
+
+
+def _branches_step(winner: str, start: Cutout) -> list[str]:
+    """Return a step that names the winner's own conditions, which the user's compiler may decide otherwise."""
+    before, now = (
+        [line[1] for line in _PREPROCESSOR.finditer(blanked(code)) if line[2].startswith(("if", "elif"))]
+        for code in (start.source, winner)
+    )
+    known = set(map(_form, before))
+    new = listed(f"`{' '.join(line.split())[:60]}`" for line in now if _form(line) not in known)
+    return [f"Read the code under {new}: your build may take a branch that was not judged."] if new else []
 
 
 def _options_step(winner: str) -> list[str]:

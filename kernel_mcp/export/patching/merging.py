@@ -1,5 +1,6 @@
 """Merges a winner's top-level declarations into a user's file. None of the user's is ever removed."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -54,9 +55,9 @@ def merge(
     pairs = _pairs(own, winner)
     edits: list[Edit] = []
     changed, pending, place = set[str](), "", 0
-    known = {line.strip() for each in own for line in each.comment.splitlines()}
+    known = {line.strip() for each in own for line in each.comment.split("\n")}
     for new in winner:
-        said = "".join(line for line in new.comment.splitlines(True) if line.strip() not in known | {""})
+        said = _new_comment(new.comment, known)
         if (old := pairs.get(new)) is None:
             if clash := [name for name in new.names if name in taken]:
                 raise NotMechanical(
@@ -77,6 +78,18 @@ def merge(
     if pending:
         edits.append((end, end, gap + pending.removesuffix(gap)))
     return edits, changed
+
+
+def _new_comment(comment: str, known: Collection[str]) -> str:
+    """Return what a comment adds. One that spans lines stays whole, since a part of it would be code."""
+    lines = re.findall(r".+\n?", comment)
+    fresh = [line for line in lines if line.strip() and line.strip() not in known]
+    is_line_by_line = all(
+        line.lstrip().startswith(("//", "#")) and not line.rstrip().endswith("\\")
+        for line in lines
+        if line.strip()
+    )
+    return "".join(fresh) if is_line_by_line or not fresh else comment.lstrip()
 
 
 def _pairs(own: Sequence[SourcePart], winner: Sequence[SourcePart]) -> dict[SourcePart, SourcePart]:

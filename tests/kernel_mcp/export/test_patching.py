@@ -120,3 +120,31 @@ def test_a_patch_keeps_a_byte_order_mark_and_says_where_a_newline_is_missing():
 )
 def test_the_gate_cuts_the_users_own_file_and_takes_a_whole_candidate_as_it_is(origin, name, text, is_cut):
     assert origin.applies_to(SourceFile(name, text)) == is_cut
+
+
+@pytest.mark.parametrize(
+    ("own", "theirs", "kept"),
+    [
+        ("/*\n * Scales.\n */", "/*\nint evil = 1;\n */", "/*\nint evil = 1;\n */\n"),
+        ("// Scales. \\\nYes.", "// Scales. \\\nint evil = 1;", "// Scales. \\\nint evil = 1;\n"),
+        ("// Scales.", "// Scales.\fint evil = 1;", "// Scales.\fint evil = 1;\n"),
+        ("// Scales.", "// @options \\\nint evil = 1;", ""),
+        ("/*\n * Scales.\n */", "/*\n * Scales.\n */", ""),
+    ],
+)
+def test_no_part_of_a_winners_comment_becomes_code(own, theirs, kept):
+    file = SourceFile("k.cu", CUDA.replace("// Scales.", own), Path("/nonexistent"))
+    winner = cut_out(file, KERNEL.choice).source.replace(own, theirs).replace("y[0] =", "y[1] =")
+    wanted = file.text.replace("__global__", f"{kept}__global__").replace("y[0] =", "y[1] =")
+    assert put_back(file, KERNEL, winner, ()).text.startswith(wanted)
+
+
+def test_nor_does_part_of_a_python_comment():
+    file = SourceFile("k.py", PYTHON.replace("def start", "# Starts.\ndef start"), Path("/nonexistent"))
+    winner = python_candidate(file, SCRIPT.choice).replace("# Starts.", "# Starts.\fprint(1)")
+    assert "\n# Starts.\fprint(1)\n" in put_back(file, SCRIPT, winner.replace("x * B", "x + B"), ()).text
+
+
+def test_a_branch_that_was_never_compiled_is_named():
+    found = merged(KERNEL, ("y[0] =", "\n#ifndef __CUDACC_RTC__\nreturn;\n#endif\ny[0] ="))
+    assert [step for step in found.steps if "`#ifndef __CUDACC_RTC__`" in step]
