@@ -60,7 +60,7 @@ class Audit(Frozen):
         If the leader gave a wrong result beside the vendor call, the audit fails: a wrong result counts
         wherever it was seen.
         """
-        if vendor and vendor.kernel_failed and self.passed:
+        if vendor and vendor.kernel_failed and self.measurement is not None:
             return self.failed_beside("the vendor call")
         return self.model_copy(update={"vendor": vendor})
 

@@ -2,10 +2,13 @@ from pathlib import Path
 
 import pytest
 
-from harness.model.outcome import CaseTime, Measurement
+from harness.model.audit import Audit
+from harness.model.outcome import CaseTime, Check, Measurement
 from harness.model.ratio import Ratio
+from harness.model.vendor_times import VendorTimes
 from kernel_mcp.judging.finding import FoundSolutions
 from kernel_mcp.judging.model import Ruling, Solution
+from kernel_mcp.judging.ruling import _audited
 from kernel_mcp.judging.summary import summarize
 
 TWICE = Ratio(value=2, low=2, high=2)
@@ -58,3 +61,11 @@ def test_a_repaired_task_is_named_with_what_changed():
     summary = summary_of(a="+t")
     assert summary["task_repairs"] == {"1": ["x is centred on 0."]}
     assert summary["notes"] == ["Not as published, since locking changed their values or tolerance: 1."]
+
+
+def test_a_slow_solution_that_is_wrong_beside_the_vendor_call_is_not_correct():
+    slow = TIMES.model_copy(update={"verdict": "slower"})
+    audit = Audit.of([Check(name="measurement", result="failed")], slow)
+    vendor = VendorTimes(name="torch.compile", status="failed", kernel_failed=True)
+    assert _audited(audit, "slower").verdict == "slower"
+    assert _audited(audit.beside(vendor), "slower").verdict == "failed_audit"
