@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from kernel_mcp.drafting.importers.model_trace import TracedProblem
 
 Sizes = dict[str, Any]
+Layout = dict[str, tuple[str, tuple[int, ...], bool]]
+"""By buffer: its element type, its shape, and whether it is an output. Programs written for 0.2.0 import it."""
 _Axes = set[tuple[str, int]]
 """Each is a buffer's name, and a place among its sizes and then its strides."""
 PROBLEM_NAMES = {"Model", "get_inputs", "get_init_inputs"}

@@ -86,6 +86,7 @@ class Problem:
                 exec(compile(ast.Module([statement], []), str(file), "exec", dont_inherit=True), self.names)
                 for name in sizes.keys() & assigned_names(statement):
                     self.names[name] = type(self.names[name])(sizes[name])
+        self._has_terms = terms is not None
         self._built: tuple[int, Any] | None = None
 
     def cast(self, value: Any) -> Any:
@@ -107,6 +108,11 @@ class Problem:
         given = [each.to(device) if torch.is_tensor(each) else each for each in self.init_inputs(seed)]
         with seeded(seed), on_device(device), torch.no_grad():
             return self.names["Model"](*given).train(self.terms["mode"] == "train")
+
+    @functools.cached_property
+    def model(self) -> Any:
+        """A model with values of its own, built once."""
+        return self.build()
 
     def skeleton(self, seed: int = 0) -> Any:
         """Return a model to call with other tensors. A plain one needs no values, and so takes no memory."""
@@ -154,6 +160,8 @@ class Problem:
 
     def draw(self, seed: int, device: Any = "cpu", wanted: Collection[str] | None = None) -> Tensors:
         """Return new inputs and weights as the problem makes them, or only the kind that is wanted."""
+        if not self._has_terms and "weights" not in self.terms:
+            self.terms |= _weight_terms(state_of(self.model))
         # Host code is shown the weights' seed, which must tell it nothing of the inputs.
         for_inputs, for_weights = (int(each) for each in np.random.default_rng(seed).integers(2**31, size=2))
         paths = [*self.terms.get("weights", ()), *self.terms.get("carried", ())]
@@ -206,6 +214,13 @@ class Problem:
         """Return room for state that the answer does not depend on, such as the statistics that training keeps."""
         room = torch.zeros_like(own, device=device)
         return room.double() if is_wide and room.is_floating_point() else self.cast(room)
+
+
+def _weight_terms(state: Tensors) -> dict[str, Any]:
+    """Return the terms for drawing a model's weights, where there is no problem.json to give them."""
+    weights = [path for path in state if "num_batches_tracked" not in path]
+    alike = [path for path in weights if state[path].is_floating_point() and len(state[path].unique()) == 1]
+    return {"has_seed": bool(weights), "weights": weights, "perturbed": alike}
 
 
 @contextlib.contextmanager

@@ -75,3 +75,20 @@ def test_an_old_program_runs_and_is_told_what_has_moved(tmp_path):
     assert done.stdout.split() == ["same", "old", "False"]
     assert "office.Office is now kernel_mcp.session.manager.SessionManager" in done.stderr
     assert "Referee.question is now Referee.eval_context" in done.stderr
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_kernelbench_problem_is_called_as_in_0_2_0(tmp_path):
+    torch = pytest.importorskip("torch")
+    from kernel_mcp.drafting.kernelbench import Layout  # noqa: F401
+    from kernel_mcp.drafting.model_call import Problem
+
+    (tmp_path / "problem.py").write_text(
+        "import torch\nModel = torch.nn.Linear\nn = 2\n"
+        "def get_init_inputs(): return [n, 3]\ndef get_inputs(): return [torch.rand(n)]\n"
+    )
+    problem = Problem(tmp_path / "problem.py", {"n": 5})
+    assert problem.model.weight.shape == (3, 5)
+    tensors = problem.draw(1)
+    wanted = tensors["p_weight"] @ tensors["input"] + tensors["p_bias"]
+    assert torch.allclose(problem.forward(tensors)["out"], wanted)
