@@ -208,6 +208,8 @@ class _Operator:
         for buffer, layout in zip(self._buffers, layouts, strict=True):
             if buffer.direction == "output":
                 given[buffer.name] = buffer.new(layout, device)
+            elif buffer.is_static and self._has_host_code:
+                continue  # The host code may keep its address, so `launch` checks it as it is.
             elif buffer.direction == "input" and (
                 buffer.padding or given[buffer.name].data_ptr() % buffer.alignment
             ):
