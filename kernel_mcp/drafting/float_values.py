@@ -29,7 +29,8 @@ def add_float_values(draft: Draft, prober: Prober, proposer: Proposer, usual: Dr
     sizes = _typical_sizes(draft)
     counts = proposer.counts(draft.scored.scalars)
     largest = max((counts[name] for name in sizes), default=0)
-    main = [name for name in sizes if counts[name] * 4 >= largest][:3]
+    bulky = [name for name in sizes if counts[name] * 4 >= largest]
+    main = bulky[:3]
     # An input of one element is a scalar in all but name. One draw of it must not decide what a case shows, so
     # it is kept away from 0.
     single = {name: size for name, size in sizes.items() if counts[name] == 1 and name not in main}
@@ -55,11 +56,31 @@ def add_float_values(draft: Draft, prober: Prober, proposer: Proposer, usual: Dr
     # An epsilon shows only beside values as small as itself.
     span = span_of(case.scalars for case in draft.cases)
     epsilons = {name: span[name].high for name, value in draft.scored.scalars.items() if is_epsilon(value)}
-    tiny = {name: f"normal(0, {sizes[name] / 1000:.3g})" for name in main}
+    tiny = {name: f"normal(0, {sizes[name] / 1000:.3g})" for name in bulky}
     for scalars in (usual.scalars, draft.scored.scalars) if epsilons else (usual.scalars,):
-        add_values(prober, prober.case(scalars | epsilons, "usual"), tiny, "tiny values")
+        add_values(
+            prober, prober.case(scalars | epsilons, "usual"), {n: tiny[n] for n in main}, "tiny values"
+        )
+    # Such an input cannot take the tiny values, and its usual ones would hide an epsilon that is added to it.
+    if zeros := dict.fromkeys(_never_negative(draft, sizes), "zeros"):
+        reason = "zeros where values cannot be negative, beside tiny values"
+        prober.add(
+            DraftCase("holdout", usual.scalars, usual.values | tiny | zeros, reason=reason), usual=usual
+        )
     if main and len(proposer.sizes) > 1:
         _add_masked(draft, prober, main[0], sizes[main[0]])
+
+
+def _never_negative(draft: Draft, sizes: Mapping[str, float]) -> list[str]:
+    """Return the inputs whose values start at about 0 and were negative in no case, as a variance's are."""
+    names, scored = [], draft.save().performance_cases[0]
+    for buffer in (each for each in scored.buffers if each.name in sizes):
+        values = parse_values(str(draft.buffers[buffer.name].values), scored.scalars)
+        negative = _ONE_SIGN["only negative values"](sizes[buffer.name])
+        if values.kind == "uniform" and all(case.values.get(buffer.name) != negative for case in draft.cases):
+            low, high = values.numbers(buffer, scored.scalars)
+            names += [buffer.name] if 0 <= low <= high / 1000 else []
+    return names
 
 
 def _add_masked(draft: Draft, prober: Prober, name: str, size: float) -> None:

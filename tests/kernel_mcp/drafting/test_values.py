@@ -48,6 +48,17 @@ def test_integers_fill_their_type_in_some_holdout(init, stopped_by):
     assert stopped_by("x[i] >> 1", "x[i] / 2") is None
 
 
+def test_an_epsilon_that_is_added_to_a_second_moment_cannot_be_moved_or_dropped(init, stopped_by):
+    step = "p[i] -= 1e-3f * (m[i] + g[i]) / (sqrtf(v[i] + g[i] * g[i]) + 1e-8f)"
+    write(k_cu=elementwise("float* p, const float* m, const float* v, const float* g", step))
+    given = ("--values", "v=uniform(0, 1)", "--inout", "p", "--fixed", "n")
+    _, made = init("k.cu", *LAUNCH, "--case", "n=4096", *given)
+    assert "zeros" in values_of(made, "v")
+    assert stopped_by(") + 1e-8f)", " + 1e-8f))") == "holdout"
+    assert stopped_by(" + 1e-8f", "") == "holdout"
+    assert stopped_by("v[i] + g[i] * g[i]", "g[i] * g[i] + v[i]") is None
+
+
 def test_indices_are_told_from_numbers_and_stay_in_range(init):
     write(k_cu=elementwise("const float* x, const int* at, float* y, int m", "y[i] = x[at[i]]"))
     shapes = ("--shape", "x=m", "--shape", "at=n", "--shape", "y=n")
