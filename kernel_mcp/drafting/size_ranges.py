@@ -114,8 +114,10 @@ class SizeSearch:
         def works(size: int) -> bool:
             return self._works(start | dict.fromkeys(names, size))
 
-        def works_in_steps(step: int) -> bool:
-            return works(step * max(3, (value // step - 2) | 1))
+        def odd_multiple(step: int) -> int | None:
+            """A size outside the author's range is never run, so it would seem to fail."""
+            sizes = (step * max(3, (value // step + offset) | 1) for offset in (-2, 0))
+            return next(filter(self._proposer.limits[name].holds, sizes), None)
 
         below, above = max(1, (value * 3 // 4 - 1) | 1), (value + 1) | 1
         if below < value and works(below):
@@ -125,8 +127,9 @@ class SizeSearch:
                 name, below, value, [start], "a smaller size"
             )  # To find a size that it must not be below.
             return True
-        steps = [2**power for power in range(1, 13) if value % 2**power == 0]
-        if (place := bisect.bisect_left(steps, True, key=works_in_steps)) < len(steps):
+        trials = {2**p: size for p in range(1, 13) if value % 2**p == 0 and (size := odd_multiple(2**p))}
+        steps = list(trials)
+        if (place := bisect.bisect_left(list(trials.values()), True, key=works)) < len(steps):
             self._assume(f"{name} % {steps[place]} == 0", "it is not")
             return True
         if value & (value - 1) == 0 and (works(value // 2) or works(value * 2)):

@@ -71,6 +71,13 @@ def test_what_the_starting_kernel_needs_of_its_sizes_becomes_an_assumption(init,
     assert max(hidden(made, "cols")) > 32
 
 
+@pytest.mark.parametrize(("step", "low"), [(32, 32), (4, 64)])
+def test_a_narrow_range_does_not_make_an_assumption_stricter_than_the_kernel_needs(init, step, low):
+    write(scale_cu=SCALE.replace("i < n", f"i < n / {step} * {step}"))
+    _, made = init(*SCALING, "--range", f"n={low}..128", "--fixed", "by", "--fixed", "x")
+    assert made["assume"] == [f"n % {step} == 0"]
+
+
 def test_a_stride_varies_apart_from_the_row_that_it_must_hold(init):
     strided = ROWS.replace("int cols", "int cols, int stride").replace(", cols)", ", cols, stride)")
     write(rows_cu=strided.replace("* cols", "* stride"))
