@@ -1,6 +1,7 @@
 """`kernel-mcp init`."""
 
 import functools
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _TOLERANCE = click.FloatRange(min=0)
 _FOR_A_PROBLEM = {"description", "values", "assume", "atol", "rtol", "fixed", "ranges", "statics"}
 _NOT_FOR_A_MANIFEST = ("cases", "data", "holdout_data", "values", "outputs", "inouts")
+_WAIT = "Trying the kernel on dozens of cases, which can take minutes. --range and --fixed make it quicker."
 
 
 @click.command("init")
@@ -157,6 +159,8 @@ def init(
         )
     folder = new_folder(out or named.stem)
     with Referee.temporary(choose_device(device)) as referee:
+        if sys.stderr.isatty():
+            click.echo(_WAIT, err=True)
         try:
             made = make_task(folder, options, write, referee)
         except UnfitError as error:

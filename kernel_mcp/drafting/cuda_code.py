@@ -20,6 +20,10 @@ from kernel_mcp.drafting.stated_types import read_stated_types, with_stated_type
 
 _HEADER_SUFFIXES = (".h", ".hpp", ".hh", ".hxx", ".cuh", ".inl", ".inc", ".tcc", "")
 _MOST_DESCRIPTION = 600
+_OWN_LAUNCHER = (
+    "If the file has none, write one that takes the kernel's parameters in a new file, and give "
+    "--with NEW.cu --entry NAME in place of --kernel and --launch."
+)
 
 
 def start_cuda_draft(options: InitOptions, file: SourceFile, folder: Path) -> Draft:
@@ -80,7 +84,7 @@ def _asked(options: InitOptions, file: SourceFile) -> Choice:
     if entry and (options.kernel_name or options.launch):
         raise TaskError("An entry launches its kernels itself. Give --entry, or else --kernel and --launch.")
     if options.setup and not entry:
-        raise TaskError("--setup is for host code. Give --entry too.")
+        raise TaskError(f"--setup runs before a launcher, so it needs --entry. {_OWN_LAUNCHER}")
     for define in options.defines:
         if not re.fullmatch(r"[A-Za-z_]\w*(?:\([\w, .]*\))?(?:=.*)?", define):
             raise TaskError(f"Cannot read -D {define[:80]!r}. Write -D NAME or -D NAME=VALUE.")
@@ -220,9 +224,13 @@ def _explain(draft: Draft, source: ParsedSource, cutout: Cutout, chosen: Chosen 
             f"These are only declared, so calling one aborts: {undefined}. Add its file with --with."
         )
     if variables := cutout.cut.variables:
-        how = "give the call that does with --setup" if choice.entry else "give its launcher with --entry"
+        how = "give the call that does with --setup."
+        if choice.setup:
+            how = "--setup must do it."
+        elif not choice.entry:
+            how = f"give its launcher with --entry, and the call that sets them with --setup. {_OWN_LAUNCHER}"
         draft.notes.append(
-            f"It uses {listed(variables)}, which other code in the file may set. If that matters, {how}."
+            f"It uses {listed(variables)}, which other code in the file may set. If that matters, {how}"
         )
     if chosen:
         own = {each.name: each for each in chosen.arguments}

@@ -42,7 +42,10 @@ def lay_out(draft: Draft, options: InitOptions) -> None:
     directions = _directions(draft, options, {*arrays, *values})
     scalars = _scalars(signature, first, shapes, arrays)
     for name in sorted(signature.pointers, key=lambda name: _array_of(name, arrays) is None):
-        shapes[name] = shapes.get(name) or _shape(draft, name, scalars, _array_of(name, arrays), shapes)
+        if shape := shapes.get(name) or _shape(draft, name, scalars, _array_of(name, arrays), shapes):
+            shapes[name] = shape
+    if unknown := [name for name in signature.pointers if name not in shapes]:
+        raise TaskError(f"The size of {', '.join(unknown)} is not known. {_ask_for_axes(signature, unknown)}")
     draft.buffers = {
         name: DraftBuffer(shapes[name], directions[name], values.get(name)) for name in signature.pointers
     }
@@ -246,16 +249,15 @@ def _scalars(signature: Signature, given: Scalars, shapes: dict[str, list[str]],
 
 def _shape(
     draft: Draft, name: str, scalars: Scalars, array: DataArray | None, known: Mapping[str, list[str]]
-) -> list[str]:
+) -> list[str] | None:
+    """Return the shape of a buffer that was given none, or None if nothing shows it."""
     sizes = {each: int(scalars[each]) for each in size_scalars(draft.signature)}
-    how = f"Give its axes, from {', '.join(sizes) or 'plain numbers'}, as in --shape {name}=AXIS,AXIS."
+    how = _ask_for_axes(draft.signature, [name])
     if array is None:
         like = next((each for each in draft.signature.pointers if each in known), None)
         if like and not draft.signature.pointers[name].is_const:
             return known[like]
-        if len(sizes) != 1:
-            raise TaskError(f"The size of {name} is not known. {how}")
-        return list(sizes)
+        return list(sizes) if len(sizes) == 1 else None
     if len(sizes) == 1 and math.prod(array.shape) in sizes.values():
         return list(sizes)
     shape = []
@@ -265,6 +267,12 @@ def _shape(
             raise TaskError(f"{name} has an axis of {size}, which could be {' or '.join(ways[:3])}. {how}")
         shape.append(ways[0] if ways else str(size))
     return shape
+
+
+def _ask_for_axes(signature: Signature, names: list[str]) -> str:
+    whose = "its axes" if len(names) == 1 else "the axes of each"
+    example = " ".join(f"--shape {name}=AXIS,AXIS" for name in names)
+    return f"Give {whose}, from {', '.join(size_scalars(signature)) or 'plain numbers'}, as in {example}."
 
 
 def products_giving(cases: list[dict[str, int]], counts: list[int]) -> list[str]:

@@ -238,7 +238,7 @@ def test_a_launch_for_one_of_several_kernels_is_taken_whole():
             "holds float64 elements, but x is float32",
         ),
         (["rows.cu", "--data", "x=square.npy", "--case", "rows=4,cols=4"], "could be rows or cols"),
-        (["rows.cu", "--case", "rows=4,cols=4"], "The size of x is not known"),
+        (["rows.cu", "--case", "rows=4,cols=4"], "as in --shape x=AXIS,AXIS --shape y=AXIS,AXIS."),
         (["rows.cu", "--reference", "two.py"], "one named reference"),
         (["template.cu"], "a template over <int N>. Give the instance, as in --kernel"),
         (["two.cu"], "has several kernels. Choose one with --kernel: scale, other"),
