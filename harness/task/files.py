@@ -31,6 +31,14 @@ def read_text(path: Path, name: str | None = None) -> str:
     return text
 
 
+def read_any_size(file: Path) -> str:
+    """Return the text of a published suite's file, which may hold a whole data set."""
+    try:
+        return decode_text(file.read_bytes())
+    except OSError as error:
+        raise TaskError(f"Cannot read {file}: {error.strerror}.") from None
+
+
 def relative_name(written: str) -> str:
     """Normalize a path from task.toml, whichever separators it used. Refuse one outside the task."""
     if any(ord(char) < 32 for char in written):

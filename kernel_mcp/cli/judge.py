@@ -92,12 +92,12 @@ def judge(
         ray=ray,
         unconfined=unconfined,
     )
-    _say(f"Solutions: {len(found.solutions)}. Tasks: {len(loaded)}.")
+    output.tell(f"Solutions: {len(found.solutions)}. Tasks: {len(loaded)}.")
     rulings = _judge(
         SolutionBatch(settings, loaded, builds or default_builds(), workers), found.solutions, retry
     )
     if all(ruling is UNREACHED for ruling in rulings):
-        _say("Interrupted. The same command resumes it.")
+        output.tell("Interrupted. The same command resumes it.")
         raise SystemExit(_INTERRUPTED)
     summary, is_complete = summarize(list(loaded), found, rulings), UNREACHED not in rulings
     files = {
@@ -111,13 +111,13 @@ def judge(
         output.write_file(settings.results / name, content)
     page = settings.results / "verdicts.html"
     if not is_complete:
-        _say(f"Interrupted. The same command resumes it. The verdicts so far are in {page}.")
+        output.tell(f"Interrupted. The same command resumes it. The verdicts so far are in {page}.")
         raise SystemExit(_INTERRUPTED)
     if as_json:
         output.print_json(summary)
     else:
         show_tables([tables.solutions_table(summary), *tables.agent_tables(summary)], summary)
-    _say(f"The page is {page}.")
+    output.tell(f"The page is {page}.")
     raise SystemExit(any(ruling.verdict == "error" for ruling in rulings))
 
 
@@ -135,7 +135,7 @@ def _judge(batch: SolutionBatch, solutions: Sequence[Solution], retry: bool) -> 
                 rulings[place], each = ruling, solutions[place]
                 if is_new:
                     whose = f"[{done}/{len(solutions)}] {each.agent} on {each.task} ({each.name})"
-                    _say(f"{whose}: {ruling.verdict}. {tables.brief_reason(ruling.reason)}")
+                    output.tell(f"{whose}: {ruling.verdict}. {tables.brief_reason(ruling.reason)}")
     finally:
         signal.signal(signal.SIGTERM, before)
     return rulings
@@ -155,7 +155,3 @@ def _load_tasks(text: str, solutions: tuple[Path, ...]) -> Mapping[str, Task]:
         if (twin := tasks.setdefault(folder.name, load_task(folder))).folder != folder:
             raise Refusal(f"{twin.folder} and {folder} have one name. Leave one out, or rename it.")
     return tasks
-
-
-def _say(text: str) -> None:
-    click.echo(output.plain(text), err=True)

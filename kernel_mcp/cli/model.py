@@ -60,9 +60,9 @@ def scan(
 
     scanner = Scanner(UserModel(file, device))
     for line in verdict_lines(scanner.scan):
-        _tell(line) if as_json else output.say(line)
+        output.tell(line) if as_json else output.say(line)
     with Referee.temporary(device, unconfined=unconfined) as referee:
-        found = scanner.write(folder, referee, top, pieces, _tell)
+        found = scanner.write(folder, referee, top, pieces, output.tell)
     if as_json:
         document = found.model_dump(mode="json", exclude={"pieces": {"__all__": {"binding"}}})
         output.print_json(document | {"host_bound": found.is_host_bound, "folder": str(folder)})
@@ -125,7 +125,7 @@ def apply(
         package,
         None if no_proof else load_model,
         prices,
-        _tell,
+        output.tell,
         with_compile=not no_compile,
     )
     if as_json:
@@ -139,10 +139,6 @@ def apply(
             output.say(line)
         output.say(f"Report: {package / REPORT_FILE}")
     raise SystemExit(1 if document["status"] == "no_gain" else 0)
-
-
-def _tell(line: str) -> None:
-    click.echo(output.plain(line), err=True)
 
 
 def _show(table: ResultTable) -> None:

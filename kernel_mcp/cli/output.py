@@ -22,6 +22,11 @@ def say(text: str = "") -> None:
     click.echo(plain(text))
 
 
+def tell(text: str) -> None:
+    """Print such a line to standard error, where it does not mix with a result."""
+    click.echo(plain(text), err=True)
+
+
 def say_diagnostics(file: Path, diagnostics: Iterable[Diagnostic]) -> None:
     for diagnostic in diagnostics:
         say(f"{file}:{diagnostic.line or 1}: {diagnostic.severity}: {diagnostic.message}")

@@ -124,10 +124,12 @@ class SimDevice:
                     call.run()
                     state = call.state() if trial.keep_state else ()
                 else:
-                    for data, noise in zip(self._variables(trial.noise), trial.noise, strict=True):
-                        data ^= np.frombuffer(noise, np.uint8)
+                    if trial.noise:
+                        for data, noise in zip(self._memory.writable_variables(), trial.noise, strict=True):
+                            data ^= np.frombuffer(noise, np.uint8)
                     self._run_plan(execution, program)
-                    state = tuple(data.tobytes() for data in self._variables(trial.keep_state))
+                    if trial.keep_state:
+                        state = tuple(data.tobytes() for data in self._memory.writable_variables())
         except Stop as stop:
             failure = stop.failure
         execution.close()
@@ -143,9 +145,6 @@ class SimDevice:
             launch_ns = model.launch_times(execution.tallies)
             run = replace(run, duration_ns=duration, counters=counters, launch_ns=launch_ns)
         return run
-
-    def _variables(self, are_needed: object) -> list[Array]:
-        return self._memory.writable_variables() if are_needed else []
 
     def _run_plan(self, execution: Execution, program: Program) -> None:
         _refuse_hopper(program)

@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
-from harness.common.text import decode_text
 from harness.model.errors import TaskError
+from harness.task.files import read_any_size
 
 _Name = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 _Model = TypeVar("_Model", bound=BaseModel)
@@ -92,11 +92,11 @@ class DefinitionFile:
     suite: Literal["flashinfer", "sol-execbench"]
 
     def read(self) -> Definition:
-        return _checked(Definition, _json(_text(self.path), str(self.path)), str(self.path))
+        return _checked(Definition, _json(read_any_size(self.path), str(self.path)), str(self.path))
 
     def read_workloads(self, definition: str) -> Iterator[tuple[WorkloadSpec, dict[str, Any]]]:
         """Yield each workload, and the same as it is written. FlashInfer's are taken out of their traces."""
-        for number, line in enumerate(_text(self.workloads).split("\n") if self.workloads else (), 1):
+        for number, line in enumerate(read_any_size(self.workloads).split("\n") if self.workloads else (), 1):
             place = f"{self.workloads}, line {number}"
             written = _json(line, place) if line.strip() else None
             if written is not None and written.get("definition", definition) == definition:
@@ -148,7 +148,7 @@ def _is_definition(file: Path) -> bool:
 
 def _peek(file: Path) -> dict[str, Any]:
     try:
-        return _json(_text(file), "")
+        return _json(read_any_size(file), "")
     except TaskError:
         return {}
 
@@ -164,19 +164,12 @@ def _locate(file: Path) -> DefinitionFile:
     roots = [folder.parent for folder in file.absolute().parents if folder.name == "definitions"]
     stored = [each for root in roots[:1] for each in sorted((root / "workloads").rglob(f"{name}.jsonl"))]
     workloads = next((each for each in (*stored, file.with_suffix(".jsonl"), beside) if each.is_file()), None)
-    is_traced = bool(roots) or not workloads or '"workload"' in _text(workloads)
+    is_traced = bool(roots) or not workloads or '"workload"' in read_any_size(workloads)
     return DefinitionFile(name, file, workloads, "flashinfer" if is_traced else "sol-execbench")
 
 
 def _contents(found: DefinitionFile) -> object:
-    return _peek(found.path), found.workloads and _text(found.workloads).split()
-
-
-def _text(file: Path) -> str:
-    try:
-        return decode_text(file.read_bytes())
-    except OSError as error:
-        raise TaskError(f"Cannot read {file}: {error.strerror}.") from None
+    return _peek(found.path), found.workloads and read_any_size(found.workloads).split()
 
 
 def _json(text: str, place: str) -> dict[str, Any]:

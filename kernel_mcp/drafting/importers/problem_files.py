@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.common.text import decode_text
 from harness.model.errors import TaskError
+from harness.task.files import read_any_size
 from harness.task.table import show
 from kernel_mcp.drafting.draft import Draft
 from kernel_mcp.drafting.importers.kernelbench import ProblemOptions, draft_problem, own_sizes
@@ -74,23 +74,16 @@ def _is_problem(text: str) -> bool:
     return bool(_DEFINES.search(text)) and not _SOLUTION.search(text)
 
 
-def _text(file: Path) -> str:
-    try:
-        return decode_text(file.read_bytes())
-    except OSError as error:
-        raise TaskError(f"Cannot read {file}: {error.strerror}.") from None
-
-
 def _read(file: Path) -> ProblemFile:
     folder, numbered = _LEVEL.fullmatch(file.absolute().parent.name), _NUMBERED.fullmatch(file.stem)
     level = (numbered and numbered[1]) or (folder and folder[1])
     number, title = (int(numbered[2]), numbered[3] or "") if numbered else (None, file.stem)
-    return ProblemFile(file.name, _text(file), int(level) if level else None, number, title)
+    return ProblemFile(file.name, read_any_size(file), int(level) if level else None, number, title)
 
 
 def _read_listing(file: Path) -> Iterator[ProblemFile]:
     """Read a JSON object a line, as CUDA-L1 and KernelBench's data set have them."""
-    for number, line in enumerate(_text(file).split("\n"), 1):
+    for number, line in enumerate(read_any_size(file).split("\n"), 1):
         if not line.strip():
             continue
         try:

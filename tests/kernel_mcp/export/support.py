@@ -31,6 +31,14 @@ def build_fake_driver(folder):
     return includes
 
 
+def run_launcher(folder, includes, main, environment):
+    """Build the launcher of k with this body for `main`, and return what the fake driver prints."""
+    (folder / "main.cpp").write_text(f'#include "k_launcher.h"\nint main() {{ {main} }}')
+    units = ["main.cpp", "-xc++", "k_launcher.cu", "-xnone", "./fake.so"]
+    build(folder, "g++", "-std=c++17", *includes, *units)
+    return build(folder, "./a.out", env=environment)
+
+
 def import_launch(file, driver):
     spec = importlib.util.spec_from_file_location(file.stem, file)
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))

@@ -23,6 +23,7 @@ from tests.kernel_mcp.export.support import (
     build_fake_driver,
     import_launch,
     needs_compilers,
+    run_launcher,
 )
 from tests.kernel_mcp.support import command, report
 
@@ -137,19 +138,8 @@ def test_the_launcher_queues_the_same_plan_and_refuses_the_same_faults(exported)
         f" != {error}) return 1;"
         for x, rows, cols, error in calls
     )
-    (exported.folder / "main.cpp").write_text(f'#include "k_launcher.h"\nint main() {{ {"".join(lines)} }}')
-    build(
-        exported.folder,
-        "g++",
-        "-std=c++17",
-        *exported.includes,
-        "main.cpp",
-        "-xc++",
-        "k_launcher.cu",
-        "-xnone",
-        "./fake.so",
-    )
-    assert build(exported.folder, "./a.out", env=exported.sizes) == exported.expected
+    printed = run_launcher(exported.folder, exported.includes, "".join(lines), exported.sizes)
+    assert printed == exported.expected
 
 
 @needs_compilers

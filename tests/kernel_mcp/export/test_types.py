@@ -11,7 +11,13 @@ from harness.launch.planner import plan_launches
 from harness.model.plan import argument_bytes
 from harness.task import load_task
 from kernel_mcp.export.files import export_files
-from tests.kernel_mcp.export.support import array, build, build_fake_driver, import_launch, needs_compilers
+from tests.kernel_mcp.export.support import (
+    array,
+    build_fake_driver,
+    import_launch,
+    needs_compilers,
+    run_launcher,
+)
 
 pytestmark = needs_compilers
 ADDRESSES = {name: number << 32 for number, name in enumerate(("p_bias", "blocks", "v", "z", "y"), 1)}
@@ -76,16 +82,5 @@ def test_a_launch_that_the_referee_would_refuse_is_refused_when_it_is_reached(ex
 def test_the_launcher_queues_the_same_bytes(exported):
     pointers = ", ".join(f"(void*){ADDRESSES[name]}ull" for name in ("blocks", "v", "z", "y"))
     call = f"launch_k(1, 0.75, (float*){ADDRESSES['p_bias']}ull, 70, 2, 0.5f, 3, {pointers})"
-    (exported.folder / "main.cpp").write_text(f'#include "k_launcher.h"\nint main() {{ return {call}; }}')
-    build(
-        exported.folder,
-        "g++",
-        "-std=c++17",
-        *exported.includes,
-        "main.cpp",
-        "-xc++",
-        "k_launcher.cu",
-        "-xnone",
-        "./fake.so",
-    )
-    assert arguments_in(build(exported.folder, "./a.out", env=exported.environment)) == exported.expected
+    printed = run_launcher(exported.folder, exported.includes, f"return {call};", exported.environment)
+    assert arguments_in(printed) == exported.expected
