@@ -106,8 +106,6 @@ def _judge(candidate: Artifact, report: SanitizerReport, control: SanitizerRepor
         return check(result="passed", detail=program)
     if control.completed:
         detail = "The kernel did not run to its end under this tool, though the baseline does."
-        if candidate.host and "MallocAsync" in candidate.source:
-            detail += " The tool takes the addresses of cudaMallocAsync's pool for itself. Use cudaMalloc."
         return check(result="failed", detail=detail)
     return check(result="not_run", detail=f"{program} does not work here: {control.log}")
 

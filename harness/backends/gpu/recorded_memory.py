@@ -17,8 +17,6 @@ PAGE_BYTES = 2 << 20
 _RESERVATION_BYTES = 32 << 20
 """The driver grants an address that is asked for only in whole units of this size."""
 _WINDOW = Span(window.START, window.END - window.START)
-_POOL = Span(0x3_0200_0000, 64 << 30)
-"""Where the driver puts the pool of `cudaMallocAsync`, and any reservation that names no address."""
 
 
 class AddressWindow:
@@ -27,7 +25,7 @@ class AddressWindow:
     def __init__(self, gpu: Gpu) -> None:
         """Reserve them. Do this before any other reservation."""
         self._gpu = gpu
-        self._reserved = [span for span in (_WINDOW, _POOL) if _reserve(span)]
+        self._reserved = [_WINDOW] if _reserve(_WINDOW) else []
 
     def require(self) -> None:
         if _WINDOW not in self._reserved:

@@ -20,6 +20,7 @@ _PINNED_ON_DEVICE = struct.pack("<iiii16x", 1, 0, 1, 0)
 _READ_WRITE = struct.pack("<iii", 1, 0, 3)
 _NO_RESERVE = 0x4000
 _STACK_ROOM = 64 << 30
+_LOWEST_POOL = 8 << 30
 
 
 class GpuBench:
@@ -47,6 +48,9 @@ class GpuBench:
             raise DeviceFault(f"CUDA does not start in the jail. {fault}", "unsupported") from None
         if address.value != start.value:
             raise DeviceFault("The driver does not give the jail the addresses that it needs.", "unsupported")
+        # The driver gives the pool of cudaMallocAsync the lowest free addresses, which compute-sanitizer takes too.
+        for gap in _free_addresses(_LOWEST_POOL, window.START):
+            _reserve(libc, gap.start, len(gap))
 
     def place(self, buffers: Sequence[tuple[int, int]]) -> None:
         """Map the buffers with a page to spare on each side. A small overrun is for the replay to explain."""
@@ -117,16 +121,29 @@ def _fill_addresses_above(ceiling: int) -> Any:
     """Reserve every large free range above an address, so that all later mappings lie just below it."""
     libc = ctypes.CDLL(None)
     libc.mmap.restype = ctypes.c_int64
-    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE
-    for bits in range(45, 23, -1):
-        size = c_uint64(1 << bits)
-        while (address := libc.mmap(None, size, 0, flags, -1, c_uint64(0))) >= ceiling:
+    for size in (1 << bits for bits in range(45, 23, -1)):
+        while (address := _reserve(libc, 0, size)) >= ceiling:
             pass
         if address > 0:
-            libc.munmap(c_uint64(address), size)
+            libc.munmap(c_uint64(address), c_uint64(size))
     # Linux leaves a gap of random size below the stack, and the driver prefers one that fits to the address asked for.
-    ranges = [line.split()[0].split("-") for line in Path("/proc/self/maps").read_text().splitlines()]
-    for (_, end), (start, _) in itertools.pairwise([int(each, 16) for each in pair] for pair in ranges):
-        if ceiling <= end < start - 2 * _STACK_ROOM and start < 1 << 47:
-            libc.mmap(c_uint64(end), c_uint64(start - end - _STACK_ROOM), 0, flags, -1, c_uint64(0))
+    for gap in _free_addresses(ceiling, 1 << 47):
+        if len(gap) > 2 * _STACK_ROOM:
+            _reserve(libc, gap.start, len(gap) - _STACK_ROOM)
     return libc
+
+
+def _free_addresses(low: int, high: int) -> list[range]:
+    """Return the gaps between this process's mappings, as far as they lie between two addresses."""
+    lines = Path("/proc/self/maps").read_text().splitlines()
+    mapped = [[int(each, 16) for each in line.split()[0].split("-")] for line in lines]
+    gaps = (
+        range(max(end, low), min(start, high))
+        for (_, end), (start, _) in itertools.pairwise([[0, 0], *mapped])
+    )
+    return list(filter(None, gaps))
+
+
+def _reserve(libc: Any, address: int, size: int) -> int:
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE
+    return int(libc.mmap(c_uint64(address), c_uint64(size), 0, flags, -1, c_uint64(0)))
