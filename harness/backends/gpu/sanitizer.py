@@ -1,15 +1,17 @@
 """Runs compute-sanitizer's four tools side by side, and reads their findings."""
 
+import contextlib
 import json
 import re
 import signal
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from harness.backends.gpu.sanitizer_installs import Sanitizer, installed_sanitizers
-from harness.backends.gpu.toolkit import wait_for_all, watched_command
+from harness.backends.gpu.toolkit import HOLD_FILE, wait_for_all, watched_command
 from harness.backends.interface import SanitizerReport, Trial, Workload
 from harness.common.processes import Heartbeat, python_environment
 from harness.model.artifact import PYTHON_SOURCE_NAME, SOURCE_NAME
@@ -17,16 +19,21 @@ from harness.model.audit import SANITIZER_TOOLS
 from harness.model.failure import Finding
 
 TIME_LIMIT_S = 120
+_START_S = 30
 _KEPT_FINDINGS = 5
 _PREFIX = "========="
 
 
 def sanitize(
-    ordinal: int, work: Sequence[tuple[Workload, Trial]], heartbeat: Heartbeat
+    ordinal: int,
+    work: Sequence[tuple[Workload, Trial]],
+    heartbeat: Heartbeat,
+    borrow: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
 ) -> list[SanitizerReport]:
     """Run the trials under each tool and return its report, or none if compute-sanitizer is not installed.
 
-    An install that does not work with this driver gives way to the next.
+    An install that does not work with this driver gives way to the next. `borrow` holds the GPU, which the tools
+    need only once they have started.
     """
     reports: list[SanitizerReport] = []
     with tempfile.TemporaryDirectory(prefix="kernel-mcp-") as name:
@@ -35,8 +42,13 @@ def sanitize(
         for sanitizer in installed_sanitizers(folder):
             heartbeat(TIME_LIMIT_S + 60)
             logs = Path(tempfile.mkdtemp(dir=folder))
+            (logs / HOLD_FILE).touch()
             started = {tool: _start(sanitizer, tool, watched, logs) for tool in SANITIZER_TOOLS}
-            wait_for_all(started.values(), TIME_LIMIT_S)
+            _wait_until_ready(started, logs)
+            with borrow():
+                heartbeat(TIME_LIMIT_S + 60)
+                (logs / HOLD_FILE).unlink()
+                wait_for_all(started.values(), TIME_LIMIT_S)
             reports = [_report(sanitizer, tool, logs, each.returncode) for tool, each in started.items()]
             if any(
                 report.completed or report.findings or report.busy_s >= TIME_LIMIT_S for report in reports
@@ -81,6 +93,16 @@ def _start(sanitizer: Sanitizer, tool: str, watched: list[str], folder: Path) ->
     command = [sanitizer.program, *options, *watched, str(folder / f"{tool}.json")]
     quiet = subprocess.DEVNULL
     return subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet, env=python_environment())
+
+
+def _wait_until_ready(started: Mapping[str, subprocess.Popen[bytes]], folder: Path) -> None:
+    """Wait until each watched process has begun its notes, or has ended."""
+    deadline = time.monotonic() + _START_S
+    for tool, process in started.items():
+        while (
+            not (folder / f"{tool}.json").exists() and process.poll() is None and time.monotonic() < deadline
+        ):
+            time.sleep(0.005)
 
 
 def _report(sanitizer: Sanitizer, tool: str, folder: Path, exit_code: int) -> SanitizerReport:

@@ -18,6 +18,7 @@ from harness.backends.gpu.recorded_memory import AddressWindow, free_all
 from harness.backends.gpu.recorded_modules import ModuleShelf, RecordedModules
 from harness.backends.gpu.recorded_steps import StepQueue
 from harness.backends.gpu.stream import LoadedArtifact, Stream
+from harness.backends.gpu.toolkit import HOLD_FILE
 from harness.backends.interface import Program
 from harness.model.buffers import Buffer, ValueSet
 from harness.model.plan import Zero
@@ -107,6 +108,9 @@ def main(work_file: Path, notes_file: Path, profiled: Sequence[int] = ()) -> Non
     """
     ordinal, work = pickle.loads(work_file.read_bytes())
     gpu = Gpu(ordinal)
+    notes_file.touch()
+    while notes_file.with_name(HOLD_FILE).exists():
+        time.sleep(0.002)
     gpu.enter()
     stream = Stream()
     recorded = RecordedRuns(gpu, stream) if any(program.recordings for _, program, _ in work) else None

@@ -13,6 +13,9 @@ from harness.backends.interface import TIMED, Program, Trial, Workload
 from harness.common.processes import kill_tree, python_command
 from harness.model.buffers import ValueSet
 
+HOLD_FILE = "hold"
+"""While this lies beside its notes, the watched process leaves the GPU alone."""
+
 
 def watched_command(folder: Path, ordinal: int, work: Sequence[tuple[Workload, Trial]]) -> list[str]:
     """Return a command that runs the trials on plain allocations, for a tool to watch.

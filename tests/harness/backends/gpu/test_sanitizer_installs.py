@@ -1,3 +1,4 @@
+import contextlib
 from pathlib import Path
 
 import pytest
@@ -36,6 +37,22 @@ def test_the_wheel_gives_way_to_a_toolkit_only_if_it_does_not_work(install, whee
     install("toolkit", "2025.3.1", WORKS)
     reports = sanitize(0, [], lambda seconds: None)
     assert [(report.version, report.completed, len(report.findings)) for report in reports] == [expected] * 4
+
+
+def test_the_tools_start_before_the_gpu_is_taken_and_run_only_once_it_is(install, tmp_path):
+    order = tmp_path / "order"
+    wait = 'while [ -e "${notes%/*}/hold" ]; do sleep 0.01; done'
+    script = f'for notes; do :; done; echo start >> {order}; touch "$notes"; {wait}; echo run >> {order}'
+    install("wheel13", "2026.4.0", f"{script}; {WORKS}")
+
+    @contextlib.contextmanager
+    def borrow():
+        assert order.read_text().split() == ["start"] * 4
+        yield
+        order.write_text(order.read_text() + "given-back")
+
+    assert all(report.completed for report in sanitize(0, [], lambda seconds: None, borrow))
+    assert order.read_text().split()[4:] == ["run"] * 4 + ["given-back"]
 
 
 def test_with_no_install_there_is_no_report(install):
