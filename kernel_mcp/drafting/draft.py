@@ -112,6 +112,11 @@ class Draft:
     def assume(self) -> list[str]:
         return list(self.settings.get("assume", ()))
 
+    @property
+    def has_narrow_reference(self) -> bool:
+        """Whether the reference is CUDA or C++, and so may round just as the starting kernel does, unseen."""
+        return str(self.settings.get("reference")).endswith((".cu", "cpu_reference.py"))
+
     def put(self, name: str, text: str) -> None:
         """Write a text file in the draft's folder."""
         (self.folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -46,7 +46,10 @@ class Prober:
             baseline, self.unchecked = None, str(error)
         longest, usual = (max(max(b.shape) for b in each.buffers) for each in (case, task.cases[0]))
         is_cheap = case.nbytes <= _SMALL_BYTES and longest <= max(usual, 256)
-        return Measured(case, referee.baseline_error(task, case, baseline, with_sensitivity=is_cheap))
+        # Only this shows how far a narrow reference is off on harder values, where the baseline errs with it.
+        is_needed = self._draft.has_narrow_reference and case.values != task.cases[0].values
+        found = referee.baseline_error(task, case, baseline, with_sensitivity=is_cheap or is_needed)
+        return Measured(case, found)
 
     def run(self, case: DraftCase) -> Measured | None:
         """Run a case that is not in the draft. Return None, and set `problem`, if it cannot be run."""

@@ -124,7 +124,6 @@ class _Output:
         self._is_given = any(each is not None for each in (atol, rtol, self.buffer.atol))
         self.buffer.atol = self.buffer.atol if atol is None else atol
         self.buffer.rtol = next(r for r in (rtol, self.buffer.rtol, self.precision.rtol) if r is not None)
-        self._has_cuda_reference = str(draft.settings.get("reference")).endswith(".cu")
         self._own: Deviation | None = None
         self._own_need, self._scored_terms, self._longest_axis = 0.0, 1, 1
 
@@ -173,8 +172,8 @@ class _Output:
         return basis
 
     def rtol_for_other_values(self, is_extreme: bool) -> float:
-        # A CUDA reference that adds terms of one sign, one by one, may lose a rounding at each.
-        drift = min(self._scored_terms * self._rounding, 0.25) * self._has_cuda_reference
+        # A narrow reference that adds terms of one sign, one by one, may lose a rounding at each.
+        drift = min(self._scored_terms * self._rounding, 0.25) * self._draft.has_narrow_reference
         needed = max(drift, self._arithmetic.most * is_extreme)
         return _tidy(needed) if needed > self.rtol else self.rtol
 
@@ -222,12 +221,14 @@ class _Output:
     def _spread(self, measured: Measured) -> float:
         """Return how far apart two honest kernels may be, though the starting kernel shows no error."""
         deviation = measured.found.outputs[self._name]
-        roundings = min(max(8, math.sqrt(self._longest_axis)), 128)
+        # A narrow reference's own error may hide in that of a starting kernel which sums in the same order.
+        unseen = 2 if self._draft.has_narrow_reference else 1
+        roundings = unseen * min(max(8, math.sqrt(self._longest_axis)), 128)
         return max(self._floor(measured.case) * deviation.scale, roundings * deviation.sensitivity)
 
     def _floor(self, case: Case) -> float:
         """Return the least `atol`, as a share of the answers' scale."""
-        unseen = _ROOM * math.sqrt(self._terms(case)) * self._rounding * self._has_cuda_reference
+        unseen = _ROOM * math.sqrt(self._terms(case)) * self._rounding * self._draft.has_narrow_reference
         return max(unseen, self._arithmetic.rtol if self._is_narrow else self.rtol or self.precision.rtol)
 
     def _terms(self, case: Case) -> int:
