@@ -79,6 +79,16 @@ class Errors:
     """For each share of the answer that was asked about, the most by which an error exceeds it."""
 
 
+@dataclass(frozen=True)
+class Magnitudes:
+    """How large an array's finite elements are."""
+
+    scale: float
+    """Their root mean square, with the others counted as 0."""
+    peak: float
+    has_nan: bool
+
+
 class Keeper(Protocol):
     """Makes, keeps and examines a worker's device arrays."""
 
@@ -100,6 +110,8 @@ class Keeper(Protocol):
         """Leave most of the device's memory to another process."""
 
     def sample(self, array: DeviceArray) -> Array: ...
+
+    def magnitudes(self, array: Array) -> Magnitudes: ...
 
     def errors(
         self, buffer: Buffer, got: Array | float, want: Array, shares: Sequence[float] = ()

@@ -6,11 +6,12 @@ import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from harness.backends.compare import find_mismatch, in_float64, tolerance_used
+from harness.backends.sharing import DeviceArray, Magnitudes
 from harness.check.bias import bias_of
 from harness.check.causes import RANDOM, cause_of_difference
 from harness.check.fairness import share_not_finite
@@ -51,8 +52,9 @@ class MeasureBaselineError:
             return self._measure(worker)
 
     def _measure(self, worker: WorkerContext) -> BaselineDeviations:
-        # A draft's errors are measured element by element, on the host.
-        runner, case = Runner(worker.device, self.task.model_copy(update={"is_seeded": False})), self.case
+        # A stand-in for the baseline, and nudged inputs, are made on the host.
+        is_seeded = self.task.is_seeded and self.baseline is not None and not self.with_sensitivity
+        runner, case = Runner(worker.device, self.task.model_copy(update={"is_seeded": is_seeded})), self.case
         reference = Reference(runner, worker.heartbeat, self.reference)
         found: dict[str, list[Deviation]] = {b.name: [] for b in case.buffers if b.is_written}
         try:
@@ -84,7 +86,7 @@ class MeasureBaselineError:
         found = deviation(buffer, got, want)
         if found.excess <= _JUMP * found.scale * buffer.element.is_float:
             return found
-        cause = cause_of_difference(got, want, values.inputs)
+        cause = "" if isinstance(want, DeviceArray) else cause_of_difference(got, want, values.inputs)
         if not cause and self.task.python_reference:
             again = reference.answer(self.case, values)[buffer.name]
             cause = RANDOM if deviation(buffer, again, want).excess > found.excess / 10 else ""
@@ -128,8 +130,32 @@ class MeasureBaselineError:
 
 def deviation(buffer: Buffer, got: Array, want: Array) -> Deviation:
     """Measure how far one draw's output is from the reference's."""
-    squares, excess, largest, peak = 0.0, 0.0, 0.0, 0.0
     allowed = buffer.rtol * (_NARROW_SHARE if buffer.element.size < 4 else 0.5)
+    measure = _measured_on_device if isinstance(want, DeviceArray) else _measured_on_host
+    answers, excess, largest = measure(buffer, got, want, allowed)
+    used = tolerance_used(buffer, got, want)
+    # The example is one of the worst elements, not merely the first that differs.
+    wrong = find_mismatch(buffer.model_copy(update={"atol": min(excess / 4, 1e300)}), got, want)
+    return Deviation(
+        scale=answers.scale,
+        excess=excess if buffer.element.is_float else used,
+        largest=largest,
+        tolerance_used=used,
+        example=f"{buffer.name}{list(wrong.first_index)} is {wrong.got}, wanted {wrong.want}"
+        if wrong
+        else "",
+        peak=answers.peak,
+        not_finite=share_not_finite(want),
+        has_nan=answers.has_nan,
+        bias=bias_of(buffer, got, want)[0] if buffer.element.is_float else 0.0,
+    )
+
+
+def _measured_on_host(
+    buffer: Buffer, got: Array, want: Array, allowed: float
+) -> tuple[Magnitudes, float, float]:
+    """Return the answers' magnitudes, the largest error beyond an `allowed` share of its answer, and the largest."""
+    squares, excess, largest, peak = 0.0, 0.0, 0.0, 0.0
     with np.errstate(all="ignore"):
         for _, g, w in in_float64(got, want):
             is_same = (g == w) | (np.isnan(g) & np.isnan(w))
@@ -138,22 +164,18 @@ def deviation(buffer: Buffer, got: Array, want: Array) -> Deviation:
             squares, peak = squares + float(finite @ finite), max(peak, float(np.abs(finite).max()))
             excess = max(excess, float((errors - allowed * np.abs(finite)).max()))
             largest = max(largest, float(errors.max()))
-    used = tolerance_used(buffer, got, want)
-    # The example is one of the worst elements, not merely the first that differs.
-    wrong = find_mismatch(buffer.model_copy(update={"atol": min(excess / 4, 1e300)}), got, want)
-    return Deviation(
-        scale=math.sqrt(squares / max(want.size, 1)),
-        excess=excess if buffer.element.is_float else used,
-        largest=largest,
-        tolerance_used=used,
-        example=f"{buffer.name}{list(wrong.first_index)} is {wrong.got}, wanted {wrong.want}"
-        if wrong
-        else "",
-        peak=peak,
-        not_finite=share_not_finite(want),
-        has_nan=bool(np.isnan(want).any()),
-        bias=bias_of(buffer, got, want)[0] if buffer.element.is_float else 0.0,
-    )
+    answers = Magnitudes(math.sqrt(squares / max(want.size, 1)), peak, bool(np.isnan(want).any()))
+    return answers, excess, largest
+
+
+def _measured_on_device(
+    buffer: Buffer, got: Array, want: Array, allowed: float
+) -> tuple[Magnitudes, float, float]:
+    keeper = cast("DeviceArray", want).keeper
+    every_element = buffer.model_copy(update={"max_mismatches": 0})
+    # Whole numbers are only right or wrong.
+    excess, largest = keeper.errors(every_element, got, want, (allowed, 0.0)).excesses or (0.0, 0.0)
+    return keeper.magnitudes(want), excess, largest
 
 
 def _largest_move(buffer: Buffer, moved: Array, before: Array) -> float:

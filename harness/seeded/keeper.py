@@ -14,7 +14,7 @@ import numpy as np
 from cachetools import LRUCache
 
 from harness.backends.interface import Device
-from harness.backends.sharing import Bundle, DeviceArray, Errors, NoRoom, SharedBlock
+from harness.backends.sharing import Bundle, DeviceArray, Errors, Magnitudes, NoRoom, SharedBlock
 from harness.common.activity import announcing, concerning
 from harness.model.buffers import Buffer
 from harness.model.errors import MachineError, TaskError
@@ -99,6 +99,9 @@ class ArrayKeeper:
         if array.key not in self.samples:
             self.samples[array.key] = self._examine("sample", array=array)
         return self.samples[array.key]
+
+    def magnitudes(self, array: Array) -> Magnitudes:
+        return cast("Magnitudes", self._examine("magnitudes", array=array))
 
     def errors(self, buffer: Buffer, got: Array | float, want: Array, shares: Sequence[float] = ()) -> Errors:
         return cast("Errors", self._examine("errors", buffer=buffer, got=got, want=want, shares=shares))

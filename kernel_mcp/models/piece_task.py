@@ -123,6 +123,7 @@ def _draft(folder: Path, captured: Captured, headline: str) -> Draft:
     draft.settings |= {
         "reference": "reference.py",
         "reference_takes": "torch_float64",
+        "reference_on": "device",
         "include_dirs": [PUBLIC],
     }
     scored, others = _choose_calls(captured.seen)

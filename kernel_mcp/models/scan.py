@@ -21,6 +21,8 @@ from kernel_mcp.models.user_model import UserModel, run
 PICTURE_FILE = "scan.png"
 _LEAST_SAVING = 0.01
 _LEAST_SHOWN = 0.005
+_FAR_FROM_ROOF = 0.75
+"""A library's call that could save this much of its time has met a shape that the library is bad at."""
 
 
 class Scanner:
@@ -73,9 +75,8 @@ class Scanner:
             return None if piece.name in named else "It was not named."
         if self.scan.is_host_bound:
             return "The host is the limit."
-        if piece.is_library_call:
-            is_slow = piece.saving > max(piece.share / 2, 5 * _LEAST_SAVING)
-            return "It is one call of a tuned library." + " It is slow there, so try --piece." * is_slow
+        if piece.is_library_call and piece.saving <= max(piece.share * _FAR_FROM_ROOF, 10 * _LEAST_SAVING):
+            return "It is one call of a tuned library."
         if piece.own_saving < _LEAST_SAVING:
             is_in_parts = piece.saving >= 2 * _LEAST_SAVING
             return "The saving is in its parts." if is_in_parts else "There is little to save."

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from harness.backends.compare import show_element
-from harness.backends.sharing import Errors
+from harness.backends.sharing import Errors, Magnitudes
 from harness.model.buffers import Buffer
 from harness.model.failure import Mismatch
 from harness.task.tensors import from_tensor
@@ -59,6 +59,16 @@ def errors(buffer: Buffer, got: Tensor | float, want: Tensor, shares: Sequence[f
         for excess, share in zip(excesses, shares, strict=True):
             excess.add(torch.add(error, size, alpha=-share))
     return Errors(used.value, tuple(excess.value for excess in excesses))
+
+
+def magnitudes(array: Tensor) -> Magnitudes:
+    squares, peak, has_nan = 0.0, 0.0, False
+    for part in chunks(len(array)):
+        values = array[part].double()
+        finite = values.nan_to_num(0.0, 0.0, 0.0)
+        squares, peak = squares + float(finite.square().sum()), max(peak, float(finite.abs().max()))
+        has_nan |= bool(values.isnan().any())
+    return Magnitudes(math.sqrt(squares / max(len(array), 1)), peak, has_nan)
 
 
 def mismatch(buffer: Buffer, got: Tensor, want: Tensor, poison: Tensor | None) -> Mismatch | None:

@@ -8,8 +8,9 @@ import torch
 
 from harness.model.buffers import Buffer
 from harness.model.repairs import Rescale
-from harness.seeded.inside.comparing import Tensor, bits_of, chunks
+from harness.seeded.inside.comparing import CHUNK, Tensor, bits_of, chunks
 from harness.task.numbers import ends_inside, finite_range
+from harness.task.strides import as_stored
 from harness.task.tensors import to_tensor
 from harness.task.values import Values
 
@@ -46,6 +47,18 @@ def draw(tensor: Tensor, buffer: Buffer, kind: str, numbers: tuple[Any, ...], ge
             if share:
                 drawn.masked_fill_(torch.rand(size, **working) < share[0], -math.inf)
         tensor[part] = drawn
+
+
+def pick(tensor: Tensor, buffer: Buffer, pool: Tensor, generator: Any) -> None:
+    """Draw a `sample`: each element is picked on its own, from its own column of the pool where there is one."""
+    shape = buffer.as_seen.shape
+    width = shape[-1] if pool.dim() > 1 and pool.shape[-1] == shape[-1] else 1
+    choices = bits_of(pool.to(tensor.device)).reshape(-1, width)
+    picked = choices.new_empty(shape)
+    for rows in picked.view(-1, width).split(max(CHUNK // width, 1)):
+        places = torch.randint(len(choices), rows.shape, generator=generator, device=tensor.device)
+        rows.copy_(choices.gather(0, places))
+    bits_of(tensor).copy_(as_stored(buffer, picked).view(-1))
 
 
 def rescale(tensor: Tensor, buffer: Buffer, change: Rescale, generator: Any) -> None:

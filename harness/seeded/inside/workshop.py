@@ -16,7 +16,7 @@ from harness.model.errors import TaskError
 from harness.seeded.inside import comparing, drawing
 from harness.seeded.inside.comparing import Tensor, bits_of, chunks
 from harness.task import Case, Task
-from harness.task.data import fits_buffer
+from harness.task.data import fits_buffer, read_data, sampled
 from harness.task.draw import draw_declared
 from harness.task.numbers import whole_range
 from harness.task.python_modules import PrivateModules, accepted_arguments, blaming
@@ -34,6 +34,7 @@ class Workshop:
     _task: Task
     _module: ModuleType
     errors, mismatch = staticmethod(comparing.errors), staticmethod(comparing.mismatch)
+    magnitudes = staticmethod(comparing.magnitudes)
 
     def __init__(self, device: str) -> None:
         self.device = device
@@ -73,6 +74,9 @@ class Workshop:
             numbers = values.numbers(buffer, case.scalars)
             if drawing.can_draw(values, numbers):
                 drawing.draw(tensor, buffer, values.kind, numbers, generator)
+            elif values.kind == "sample":
+                pool = read_data(self._task.folder, values, sampled(self._task.folder, values, buffer))
+                drawing.pick(tensor, buffer, to_tensor(pool), generator)
             elif name not in generated:
                 drawn = draw_declared(self._task, case, buffer, rng, row_orders)
                 tensor.copy_(to_tensor(drawn).view(-1)[: len(tensor)])

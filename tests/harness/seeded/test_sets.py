@@ -6,6 +6,7 @@ import pytest
 
 from harness.backends.compare import find_mismatch, tolerance_used
 from harness.backends.sharing import arrays_of
+from harness.jobs.baseline_error import deviation
 from harness.model.buffers import Buffer
 from harness.model.errors import MachineError, TaskError
 from harness.seeded.keeper import keeper_for
@@ -209,3 +210,25 @@ def test_the_keys_are_checked(tmp_path, old, new, message):
     toml.write_text(toml.read_text().replace(old, new))
     with pytest.raises(TaskError, match=message):
         load_task(tmp_path)
+
+
+def test_a_sample_is_drawn_on_the_device_and_keeps_each_column_to_its_own_values(worker, tmp_path):
+    folder = write_task(tmp_path, "(w[0] * x).reshape(-1)", values="sample('pool.npy')", n=300, m=900)
+    np.save(folder / "pool.npy", np.arange(12, dtype=np.float32).reshape(4, 3))
+    toml = folder / "task.toml"
+    toml.write_text(toml.read_text().replace('shape = ["n"]', 'shape = ["n", 3], strides = [1, "n"]'))
+    sets, case = sets_of(worker, folder)
+    columns = np.asarray(sets.draw(case).inputs["x"]).reshape(3, 300)
+    assert [set(column) for column in columns] == [{0, 3, 6, 9}, {1, 4, 7, 10}, {2, 5, 8, 11}]
+    assert len({*map(tuple, columns.T)}) > 4
+
+
+def test_a_drafts_errors_are_the_same_on_the_device_as_on_the_host(worker, tmp_path):
+    sets, case = sets_of(worker, write_task(tmp_path, "(x - 0.1).log()", n=300, m=300))
+    values = sets.draw(case)
+    want = values.expected["y"]
+    got = np.asarray(want) * np.linspace(1, 1.001, 300, dtype=np.float32)
+    on_device, on_host = (deviation(case.buffers[2], got, each) for each in (want, np.asarray(want)))
+    assert on_device.has_nan
+    assert on_device.excess > 0
+    assert on_device.model_dump() == pytest.approx(on_host.model_dump())
