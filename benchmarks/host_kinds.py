@@ -34,6 +34,7 @@ from harness.task.store import load_locked_task
 from harness.task.tensors import to_tensor
 
 GRAPHED = ("cub_sort", "triton_tma", "cublas_bf16", "aten_chain", "attention")
+GRAPHED += ("cublas_f32", "cublas_split_k", "cudnn_conv", "cufft")
 REPLAYS = 50
 DEVICE_EVENTS = ("kernel", "gpu_memcpy", "gpu_memset")
 
@@ -173,17 +174,18 @@ def main() -> None:
     options = parser.parse_args()
     chosen = [kind for kind in kinds() if re.search(options.only, kind.name)]
     endings: dict[SuiteKernel, Ending] = {}
-    graphs: dict[str, tuple[float, float]] = {}
+    graphs: dict[str, tuple[float, float, float]] = {}
 
     def report(kind: SuiteKernel, ending: Ending, started: float) -> None:
         endings[kind] = ending
         status = ending.status if ending.is_expected(kind) else f"UNEXPECTED {ending.status}"
         print(f"{kind.name:<25} {status:<14} {time.monotonic() - started:5.1f} s  {ending}", flush=True)
 
-    def compare(kind: SuiteKernel, ours_us: float, device: DeviceInfo) -> None:
+    def compare(kind: SuiteKernel, ours: CaseTime, device: DeviceInfo) -> None:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            graphs[kind.name] = ours_us, process.submit(time_as_graph, kind, device).result()
-        print(f"{kind.name:<25} as a graph: {graphs[kind.name][1]:.2f} µs", flush=True)
+            graph_us = process.submit(time_as_graph, kind, device).result()
+        graphs[kind.name] = 1e3 * ours.latency_ms, 1e3 * (ours.graph_ms or ours.latency_ms), graph_us
+        print(f"{kind.name:<25} score, estimate and graph, in µs: {graphs[kind.name]}", flush=True)
 
     def try_task(folder: Path) -> None:
         with Referee.temporary(options.device, spare=False) as referee:
@@ -193,7 +195,7 @@ def main() -> None:
                     ending = judge(referee, referee.lock(folder), kind, options.audit)
                     report(kind, ending, started)
                     if options.graphs and kind.name in GRAPHED and ending.time:
-                        compare(kind, 1e3 * ending.time.latency_ms, referee.device)
+                        compare(kind, ending.time, referee.device)
                 except Exception:
                     report(kind, Ending("exception", traceback.format_exc(limit=-3)[-1500:]), started)
 
@@ -204,15 +206,24 @@ def main() -> None:
     if graphs:
         print()
         print_table(
-            ["kind", "kernel-mcp, µs", "CUDA graph, µs", "difference", "within 3% or 1 µs"],
+            ["kind", "CUDA graph, µs", "score, µs", "agrees", "our estimate for a graph, µs", "agrees"],
             (
-                [name, f"{ours:.2f}", f"{graph:.2f}", f"{ours / graph - 1:+.1%}", agrees(ours, graph)]
-                for name, (ours, graph) in sorted(graphs.items())
+                [
+                    name,
+                    f"{graph:.2f}",
+                    f"{score:.2f}",
+                    agrees(score, graph),
+                    f"{guess:.2f}",
+                    agrees(guess, graph),
+                ]
+                for name, (score, guess, graph) in sorted(graphs.items())
             ),
         )
     unexpected = [kind.name for kind in chosen if not endings[kind].is_expected(kind)]
     print(f"{len(chosen)} kinds; unexpected endings: {', '.join(unexpected) or 'none'}")
-    raise SystemExit(bool(unexpected) or not all(agrees(*pair) for pair in graphs.values()))
+    agreeing = sum(agrees(score, graph) for score, _, graph in graphs.values())
+    is_off = agreeing < min(len(graphs), 5) or not all(agrees(*times[1:]) for times in graphs.values())
+    raise SystemExit(bool(unexpected) or is_off)
 
 
 if __name__ == "__main__":

@@ -126,6 +126,8 @@ class Run:
     launch_ns: tuple[float, ...] = ()
     """Each launch's own time, in the plan's order, for a timed trial whose timer can tell."""
     state: tuple[bytes, ...] = ()
+    graph_ns: float | None = None
+    """`duration_ns` less the pauses between steps, which is about a CUDA graph's time, where the timer can tell."""
 
 
 class Unloadable(Exception):

@@ -1,9 +1,10 @@
 """What replies and files say of host code, beside a score."""
 
 import math
-from statistics import fmean
+from statistics import fmean, geometric_mean
 from typing import Any
 
+from harness.model.device import GPU_MARGIN
 from harness.model.outcome import CaseTime, Measurement
 from kernel_mcp.text import duration
 
@@ -18,7 +19,26 @@ UNVERIFIED_LIBRARY = "library is the jail's own report. A kernel's name is no pr
 
 
 def host_fields(measurement: Measurement | None) -> dict[str, Any]:
-    """Return the host's time and the libraries' share over all scored cases, or nothing for device code."""
+    """Return host code's own time and the libraries' share over all scored cases, and any warnings."""
+    return _own_fields(measurement) | _graph_warning(measurement)
+
+
+def _graph_warning(measurement: Measurement | None) -> dict[str, str]:
+    """Warn of a gain, in any language, that lies only in the pauses that a stream leaves between steps."""
+    cases = measurement.cases if measurement and measurement.verdict == "faster" else ()
+    gains = [c.baseline_graph_ms / c.graph_ms for c in cases if c.graph_ms and c.baseline_graph_ms]
+    if not (measurement and gains) or (gain := geometric_mean(gains)) > GPU_MARGIN:
+        return {}
+    if measurement.speedup.value <= gain * GPU_MARGIN:  # It is a small gain either way.
+        return {}
+    warning = (
+        "It gains only by leaving the GPU idle less often between launches. In a CUDA graph, which has almost no "
+        f"such pauses, it would run at about {gain:.2f}× the baseline's speed."
+    )
+    return {"graph_warning": warning}
+
+
+def _own_fields(measurement: Measurement | None) -> dict[str, Any]:
     cases = [case for case in measurement.cases if case.host_ms is not None] if measurement else []
     if not (measurement and cases):
         return {}
@@ -56,6 +76,5 @@ def host_remarks(fields: dict[str, Any]) -> list[str]:
             f"A call takes the host {duration(fields['host_ms'])}, which is not scored{libraries}. That is the "
             "jail's own report, unverified: a kernel's name is no proof of whose it is."
         )
-    if "host_warning" in fields:
-        remarks.append(fields["host_warning"])
+    remarks += [fields[name] for name in ("host_warning", "graph_warning") if name in fields]
     return remarks + [UNCONFINED] * bool(fields.get("unconfined"))

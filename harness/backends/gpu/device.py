@@ -157,8 +157,7 @@ class GpuDevice:
         return self._monitor.conditions()
 
     def sanitize(self, work: Sequence[tuple[Workload, Trial]]) -> list[SanitizerReport]:
-        with self._lock.held():
-            return sanitizer.sanitize(self._gpu.ordinal, work, self.heartbeat)
+        return sanitizer.sanitize(self._gpu.ordinal, work, self.heartbeat, self._lock.held)
 
     def count(
         self, workload: Workload, trial: Trial, report: Path | None, launches: Sequence[int] = ()
@@ -328,7 +327,7 @@ def _is_recorded(trial: Trial) -> bool:
 def _with_times(run: Run, trial: Trial, timing: Timing) -> Run:
     steps = trial.program.plan.steps if isinstance(trial.program, Program) else ()
     own = tuple(ns for step, ns in zip(steps, timing.kernel_ns, strict=False) if isinstance(step, Launch))
-    return dataclasses.replace(run, duration_ns=timing.ns, launch_ns=own)
+    return dataclasses.replace(run, duration_ns=timing.ns, launch_ns=own, graph_ns=timing.graph_ns)
 
 
 def _out_of_memory(error: CudaError, wanted: int) -> Failure:

@@ -23,6 +23,7 @@ class Timing(NamedTuple):
 
     ns: float
     kernel_ns: tuple[float, ...] = ()
+    graph_ns: float | None = None
 
 
 class Stopwatch(Protocol):
@@ -84,7 +85,7 @@ class CuptiStopwatch:
             self._spans.pop()
         foreign = self._settle(allow_foreign=True)
         if timed:
-            self._durations.append(Timing(busy_span_ns(foreign)))
+            self._durations.append(Timing(busy_span_ns(foreign), (), busy_span_ns(foreign, longest_gap_ns=0)))
 
     def forget_foreign(self) -> None:
         self._trace.drain()
@@ -121,18 +122,19 @@ class CuptiStopwatch:
 
 def timing_of(kernels: Sequence[Record], copies: Sequence[Record]) -> Timing:
     """Return the time from the first start to the last end, with each kernel's own."""
-    everything = [*kernels, *copies]
+    everything = sorted([*kernels, *copies])
     if not everything:
         return Timing(0)
     ns: float = max(record.end_ns for record in everything) - min(record.start_ns for record in everything)
     if len(everything) > _MOST_QUEUED:
-        ns = busy_span_ns(sorted(everything))
+        ns = busy_span_ns(everything)
     in_order = sorted(kernels, key=lambda record: record.launch_number)
-    return Timing(ns, tuple(record.end_ns - record.start_ns for record in in_order))
+    own_ns = tuple(record.end_ns - record.start_ns for record in in_order)
+    return Timing(ns, own_ns, busy_span_ns(everything, longest_gap_ns=0))
 
 
-def busy_span_ns(records: Sequence[Record]) -> float:
-    """Return the time from the first start to the last end, less the gaps that the host caused.
+def busy_span_ns(records: Sequence[Record], longest_gap_ns: int = _QUEUED_GAP_NS) -> float:
+    """Return the time from the first start to the last end, with each idle gap cut to at most this length.
 
     A library may wait for the GPU in the middle of a call.
     """
@@ -140,7 +142,7 @@ def busy_span_ns(records: Sequence[Record]) -> float:
         raise TaskError("The vendor call did no work on the GPU.")
     total, reached = 0, records[0].start_ns
     for start, end, *_ in records:
-        total += max(0, end - reached) - max(0, start - reached - _QUEUED_GAP_NS)
+        total += max(0, end - reached) - max(0, start - reached - longest_gap_ns)
         reached = max(reached, end)
     return total
 

@@ -187,6 +187,26 @@ def test_a_host_is_warned_of_only_where_it_is_slower_than_a_real_gpu(timer, host
     assert ("On case 1" in fields.get("host_warning", "")) == is_warned
 
 
+@pytest.mark.parametrize(
+    ("baseline_ms", "baseline_graph_ms", "said"),
+    [(36, 27, "0.90×"), (36, 33, ""), (30.5, 30.25, ""), (36, None, "")],
+)
+def test_a_gain_that_a_cuda_graph_would_not_have_is_warned_of(baseline_ms, baseline_graph_ms, said):
+    gain = Ratio(value=baseline_ms / 30, low=1.01, high=2)
+    times = {
+        "latency_ms": 30,
+        "graph_ms": 30,
+        "baseline_ms": baseline_ms,
+        "baseline_graph_ms": baseline_graph_ms,
+    }
+    case = CaseTime(case_index=0, speedup=gain, rounds=1, pairs=1, **times)
+    fields = host_fields(
+        Measurement(timer="cupti", cache="cold", cases=[case], latency_ms=30, speedup=gain, verdict="faster")
+    )
+    assert list(fields) == ["graph_warning"] * bool(said)
+    assert said in fields.get("graph_warning", "")
+
+
 def test_of_python_files_only_a_candidate_of_the_agents_own_can_be_named(serve, tmp_path):
     task = copy_of_task(tmp_path)
     helper = "def run(x):\n    return 'secret'\n"
