@@ -174,8 +174,8 @@ class Device(Protocol):
 
     def loan(self) -> Loan: ...
 
-    def lent(self) -> AbstractContextManager[None]:
-        """Keep the device idle and ours, for the jail to use during the block."""
+    def lent(self, *, for_long: bool = False) -> AbstractContextManager[None]:
+        """Keep the device idle and ours, for another process to use during the block. `for_long` means seconds."""
 
     def conditions(self) -> dict[str, int | str]:
         """Return the clocks, throttling and other processes, for the record."""

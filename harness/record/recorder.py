@@ -189,7 +189,7 @@ class Recorder:
 
         @contextlib.contextmanager
         def borrow() -> Iterator[None]:
-            with self._device.lent():
+            with self._device.lent(for_long=True):
                 self._heartbeat(seconds + 60)
                 started = time.perf_counter()
                 yield

@@ -150,19 +150,19 @@ class GpuDevice:
         bench = f"{__package__}.recorder.bench:GpuBench"
         return Loan(bench, package / "recorder.cpp", tuple(headers[:1]), (library,), environment)
 
-    def lent(self) -> contextlib.AbstractContextManager[None]:
-        return self._lock.held()
+    def lent(self, *, for_long: bool = False) -> contextlib.AbstractContextManager[None]:
+        return self._lock.held_for_long() if for_long else self._lock.held()
 
     def conditions(self) -> dict[str, int | str]:
         return self._monitor.conditions()
 
     def sanitize(self, work: Sequence[tuple[Workload, Trial]]) -> list[SanitizerReport]:
-        return sanitizer.sanitize(self._gpu.ordinal, work, self.heartbeat, self._lock.held)
+        return sanitizer.sanitize(self._gpu.ordinal, work, self.heartbeat, self._lock.held_for_long)
 
     def count(
         self, workload: Workload, trial: Trial, report: Path | None, launches: Sequence[int] = ()
     ) -> Counted:
-        with self._lock.held():
+        with self._lock.held_for_long():
             self.heartbeat(nsight.TIME_LIMIT_S + 120)
             return nsight.count(self._gpu.ordinal, workload, trial, report, launches)
 

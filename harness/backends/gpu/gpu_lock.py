@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from harness.model.errors import MachineError
 
 # Not TMPDIR: every user and every client's environment has to arrive at the same file.
 LOCK_FOLDER = Path("/tmp")
+_LULL_S = 0.05
+_LONGEST_BREAK_S = 2.0
 
 
 class GpuLock:
@@ -40,6 +43,31 @@ class GpuLock:
             self._is_kept |= keep()
             if not (self._holders or self._is_kept):
                 os.close(self._descriptor)
+
+    @contextlib.contextmanager
+    def held_for_long(self) -> Iterator[None]:
+        """Hold the lock for seconds, as the jail and the sanitizers do.
+
+        Between two such holders the others get a while to themselves. A job of hundreds of short runs would
+        otherwise wait for a long holder before each.
+        """
+        with contextlib.ExitStack() as stack:
+            if not (self._holders or self._is_kept):
+                queue = self._open(self._path.with_suffix(".long"))
+                stack.callback(os.close, queue)
+                if not take_lock(queue, wait=False):
+                    self._take(queue)
+                    self._wait_for_a_lull()
+            stack.enter_context(self.held())
+            yield
+
+    def _wait_for_a_lull(self) -> None:
+        started = last_used = time.monotonic()
+        while (now := time.monotonic()) < min(started + _LONGEST_BREAK_S, last_used + _LULL_S):
+            descriptor = self._open(self._path)
+            last_used = last_used if take_lock(descriptor, wait=False) else now
+            os.close(descriptor)
+            time.sleep(0.002)
 
     def _acquire(self) -> int:
         with contextlib.ExitStack() as undo:

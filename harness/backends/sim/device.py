@@ -86,7 +86,7 @@ class SimDevice:
     def loan(self) -> Loan:
         return _STAND_IN
 
-    def lent(self) -> AbstractContextManager[None]:
+    def lent(self, *, for_long: bool = False) -> AbstractContextManager[None]:
         """Do nothing: the jail has a simulator of its own."""
         return nullcontext()
 

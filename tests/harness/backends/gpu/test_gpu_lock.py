@@ -2,7 +2,9 @@ import math
 import subprocess
 import sys
 import threading
+import time
 
+from harness.backends.gpu import gpu_lock
 from harness.backends.gpu.gpu_lock import GpuLock
 from harness.common.processes import python_environment
 
@@ -54,3 +56,28 @@ def test_a_holder_that_lets_go_cannot_take_the_lock_back_before_one_that_waits(t
         with greedy.held():
             order.append("greedy")
     assert order == ["waiter", "greedy"] * 20
+
+
+def test_between_two_long_holders_a_job_of_many_short_runs_gets_more_than_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(gpu_lock, "_LULL_S", 1.0)
+    monkeypatch.setattr(gpu_lock, "_LONGEST_BREAK_S", 30.0)
+    order, waiting = [], threading.Semaphore(0)
+
+    def lock():
+        return GpuLock("GPU-1", lambda seconds: math.isinf(seconds) and waiting.release(), tmp_path)
+
+    def take(hold, name, times):
+        for _ in range(times):
+            with hold():
+                order.append(name)
+                time.sleep(0.005)
+
+    first, jobs = lock(), [(lock().held_for_long, "long", 1), (lock().held, "short", 20)]
+    threads = [threading.Thread(target=take, args=job) for job in jobs]
+    with first.held_for_long(), first.held_for_long():
+        for thread in threads:
+            thread.start()
+            assert waiting.acquire(timeout=30)
+    for thread in threads:
+        thread.join(30)
+    assert order == ["short"] * 20 + ["long"]
