@@ -33,8 +33,17 @@ from harness.task.draw import draw_inputs
 from harness.task.store import load_locked_task
 from harness.task.tensors import to_tensor
 
-GRAPHED = ("cub_sort", "triton_tma", "cublas_bf16", "aten_chain", "attention")
-GRAPHED += ("cublas_f32", "cublas_split_k", "cudnn_conv", "cufft")
+GRAPHED = (
+    "cub_sort",
+    "triton_tma",
+    "cublas_bf16",
+    "aten_chain",
+    "attention",
+    "cublas_f32",
+    "cublas_split_k",
+    "cudnn_conv",
+    "cufft",
+)
 REPLAYS = 50
 DEVICE_EVENTS = ("kernel", "gpu_memcpy", "gpu_memset")
 

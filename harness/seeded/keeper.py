@@ -43,7 +43,8 @@ class ArrayKeeper:
     """The `Keeper` of one worker. A job that keeps over `RESTING_SHARE` holds the device's lock until its end."""
 
     def __init__(self, device: Device) -> None:
-        self.lent, self.memory, self.heartbeat = device.lent, device.shared_memory, device.heartbeat
+        self.lent: Callable[[], contextlib.AbstractContextManager[None]] = device.lent
+        self.memory, self.heartbeat = device.shared_memory, device.heartbeat
         self._process = ReferenceProcess(self.memory)
         self._task: Task | None = None
         self._kept: OrderedDict[str, tuple[Bundle, SharedBlock]] = OrderedDict()
