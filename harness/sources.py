@@ -30,7 +30,8 @@ from harness.launch.tensor_maps import TensorMapRule
 from harness.record.building import ENTRY_UNIT, linked_libraries
 from harness.record.entry_header import HEADER as ENTRY_HEADER
 from harness.record.entry_header import declaration, entry_header
-from harness.record.inside.python_entry import BUILDS_EXTENSIONS, MODEL, MODEL_CALLER, uses_only_cupy
+from harness.record.inside.preloads import BUILDS_EXTENSIONS, uses_only_cupy
+from harness.record.inside.python_entry import MODEL, MODEL_CALLER
 from harness.record.nvcc_options import asked_options, nvcc_options
 from harness.tune.variants import read_variants
 

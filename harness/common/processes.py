@@ -9,6 +9,13 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+PREFIX_VARIABLE = "KERNEL_MCP_WORKER_PREFIX"
+
+
+def folder_prefix() -> str:
+    """Return how to start a temporary folder's name, so that it is removed if this worker is killed."""
+    return os.environ.get(PREFIX_VARIABLE, "kernel-mcp-")
+
 
 def python_command(module: str) -> list[str]:
     """Return the command that runs a module with this interpreter."""

@@ -23,7 +23,7 @@ from harness.record.build_log import read_kernels, read_messages
 from harness.record.entry_header import HEADER, declaration, entry_header
 from harness.record.inside.cuda_entry import LIBRARY
 from harness.record.inside.entry import BUILT, SOURCES
-from harness.record.inside.python_entry import BUILDS_EXTENSIONS
+from harness.record.inside.preloads import BUILDS_EXTENSIONS
 from harness.record.native import find_nvcc
 from harness.record.needs import what_is_lacking
 from harness.record.nvcc_options import asked_options, nvcc_options
@@ -104,8 +104,14 @@ class HostBuild:
             key = hashlib.sha256(json.dumps(identity).encode()).hexdigest()
             if cached := cache.load(cache_dir, key):
                 return cached
-            with Cell.of(self.source, self.host, self.arch, self.include_dirs) as cell:
-                product = self._build_cuda(cell, options) if language == "cuda" else self._build_python(cell)
+            if language == "python":
+                self._check_syntax()
+            product = _Product({}, {})
+            if language == "cuda" or BUILDS_EXTENSIONS.search(self.source):
+                with Cell.of(self.source, self.host, self.arch, self.include_dirs) as cell:
+                    product = (
+                        self._build_cuda(cell, options) if language == "cuda" else self._build_python(cell)
+                    )
         except _Failed as failed:
             return self._result(failed.status, failed.findings, failed.log)
         parameters = tuple(each.name for each in parse_signature(self.signature).parameters)
@@ -192,7 +198,7 @@ class HostBuild:
                 command += [f"-Xlinker={file},-rpath={file.parent}"]
         return command
 
-    def _build_python(self, cell: Cell) -> _Product:
+    def _check_syntax(self) -> None:
         for name, text in split_files(self.source).items():
             try:
                 ast.parse(text if name.endswith(".py") else "")
@@ -200,8 +206,8 @@ class HostBuild:
                 raise _Failed.at(f"SyntaxError: {error.msg}", error.lineno) from None
             except (RecursionError, MemoryError):
                 raise _Failed.at("The code is nested too deeply.") from None
-        if not BUILDS_EXTENSIONS.search(self.source):
-            return _Product({}, {})
+
+    def _build_python(self, cell: Cell) -> _Product:
         report = cell.visit({"mode": "build"}, self.host.limit_s)
         if report.failure and report.problem == "build":
             findings, log = extension_errors(report.failure, self.source)

@@ -161,7 +161,15 @@ class Recorder:
 
     def _cell(self, artifact: Artifact) -> contextlib.AbstractContextManager[Cell]:
         assert artifact.host
-        return Cell.of(artifact.source, artifact.host, artifact.arch, self._include_dirs)
+        loan = self._device.loan()
+        return Cell.of(
+            artifact.source,
+            artifact.host,
+            artifact.arch,
+            self._include_dirs,
+            loan.gpu_environment,
+            loan.libraries,
+        )
 
     def _visit(
         self,
@@ -195,7 +203,7 @@ class Recorder:
                 yield
                 self.busy_s += time.perf_counter() - started
 
-        report = cell.visit(order, seconds, loan.gpu_environment, data_bytes, loan.libraries, borrow)
+        report = cell.visit(order, seconds, data_bytes, borrow)
         self._heartbeat(300)
         return report
 

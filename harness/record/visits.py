@@ -2,11 +2,7 @@
 
 import contextlib
 import json
-import os
-import shutil
 import signal
-import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,26 +12,22 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from harness.compile.languages import split_files
-from harness.compile.nvcc import NoNvccBuild, Nvcc
 from harness.model.artifact import HostCode
 from harness.model.bench import ORDER
-from harness.model.device import arch_number
 from harness.model.failure import Failure
 from harness.record.inside.entry import BUILT, GO, READY, REPORT, SOURCES
-from harness.record.native import find_nvcc
-from harness.sandbox.jail import Ended, Escort, Jail, Limits
+from harness.record.inside.preloads import preloads
+from harness.record.jails import MEMORY_BYTES, PROCESSES, NewJail, Setting, take_jail
+from harness.sandbox.jail import Ended, Limits
 
 if TYPE_CHECKING:
     from harness.record.feed import Feed
 
-MEMORY_BYTES = 16 << 30
 DISK_BYTES = 2 << 30
 """What it may write, beside room for the cases' own data."""
-PROCESSES = 512
 _START_S = 240.0
 _LONGEST_WAIT_S = 86400.0
 _REPORT_BYTES = 4 << 20
-_START = "from harness.record.inside.main import main; main()"
 
 
 class Note(BaseModel):
@@ -69,72 +61,57 @@ class Report:
 class Cell:
     """A jail's folder, with one candidate's files and libraries in it."""
 
-    folder: Path
+    made: NewJail
     host: HostCode
     files: Sequence[str]
-    arch: str
-    include_dirs: Sequence[Path]
     feed: "Feed"
 
     @classmethod
     @contextlib.contextmanager
-    def of(cls, source: str, host: HostCode, arch: str, include_dirs: Sequence[Path]) -> Iterator["Cell"]:
-        """Give a new folder that nothing else has used, and remove it afterwards."""
+    def of(
+        cls,
+        source: str,
+        host: HostCode,
+        arch: str,
+        include_dirs: Sequence[Path],
+        gpu: Mapping[str, str] | None = None,
+        read: Sequence[Path] = (),
+    ) -> Iterator["Cell"]:
+        """Give a new folder that nothing else has used, and remove it afterwards.
+
+        `gpu` is the environment that selects the GPU, for a jail that may use one.
+        """
         from harness.record.feed import Feed  # It loads NumPy, which a server starts without.
 
         files = split_files(source)
-        with tempfile.TemporaryDirectory(prefix="kernel-mcp-", ignore_cleanup_errors=True) as name:
-            folder = Path(name).resolve()
+        text = "\n".join(text for name, text in files.items() if name.endswith(".py"))
+        first = preloads(text, bool(gpu)) if host.language == "python" else ()
+        setting = Setting(arch, (*include_dirs,), host.is_confined, (*(gpu or {}).items(),), (*read,), first)
+        with contextlib.closing(take_jail(setting)) as made, contextlib.ExitStack() as pipes:
+            folder = made.jail.folder
             (folder / BUILT).mkdir()
             for file, text in files.items():
                 (folder / SOURCES / file).parent.mkdir(parents=True, exist_ok=True)
                 (folder / SOURCES / file).write_text(text, encoding="utf-8")
             for file, content in host.built.items():
                 (folder / BUILT / file).write_bytes(content)
-            with contextlib.ExitStack() as pipes:
-                yield cls(folder, host, list(files), arch, include_dirs, Feed(folder, pipes))
+            yield cls(made, host, list(files), Feed(folder, pipes))
 
-    def run(
-        self,
-        command: Sequence[str],
-        seconds: float,
-        *,
-        gpu: Mapping[str, str] | None = None,
-        data_bytes: int = 0,
-        read: Sequence[Path] = (),
-        escort: Escort | None = None,
-    ) -> tuple[Ended, Failure | None]:
-        """Run a command in the jail, and return its end and any limit that it passed.
+    @property
+    def folder(self) -> Path:
+        return self.made.jail.folder
 
-        `gpu` is the environment that selects the GPU, for a command that may use one. An `escort` keeps the time.
-        """
-        toolkit, environment = _toolkit()
-        number = arch_number(self.arch)
-        environment |= {
-            "CPATH": os.pathsep.join(map(str, self.include_dirs)),
-            "TORCH_CUDA_ARCH_LIST": f"{number // 10}.{number % 10}{'a' * self.arch.endswith('a')}",
-            "TORCH_EXTENSIONS_DIR": str(self.folder / "extensions"),
-            "TORCHINDUCTOR_COMPILE_THREADS": "1",
-            "TRITON_CACHE_AUTOTUNING": "1",
-            "MAX_JOBS": "4",
-            "OMP_NUM_THREADS": "4",
-            "OPENBLAS_NUM_THREADS": "1",
-            **(gpu or {"CUDA_VISIBLE_DEVICES": ""}),
-        }
-        limits = Limits(seconds, MEMORY_BYTES, DISK_BYTES + data_bytes, PROCESSES)
-        jail = Jail(
-            self.folder, [*toolkit, *self.include_dirs, *read], environment, bool(gpu), self.host.is_confined
-        )
-        ended = jail.run(command, replace(limits, seconds=_LONGEST_WAIT_S) if escort else limits, escort)
+    def run(self, command: Sequence[str], seconds: float) -> tuple[Ended, Failure | None]:
+        """Run a command in the jail, and return its end and any limit that it passed."""
+        limits = Limits(seconds, MEMORY_BYTES, DISK_BYTES, PROCESSES)
+        ended = self.made.jail.run(command, limits)
         return ended, _limit_passed(ended, limits)
 
     def visit(
         self,
         order: Mapping[str, object],
         seconds: float,
-        gpu: Mapping[str, str] | None = None,
         data_bytes: int = 0,
-        read: Sequence[Path] = (),
         borrow: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
     ) -> Report:
         """Have the jailed process carry out an order. `borrow` holds the device, from when it is needed to the end."""
@@ -153,15 +130,12 @@ class Cell:
                 (self.folder / GO).touch()
                 self.feed.serve(ends_within, seconds)
 
-            command = [sys.executable, "-P", "-c", _START]
-            ended, failure = self.run(
-                command,
-                seconds,
-                gpu=gpu,
-                data_bytes=data_bytes,
-                read=read,
-                escort=escort if "scenes" in order else None,
-            )
+            limits = Limits(seconds, MEMORY_BYTES, DISK_BYTES + data_bytes, PROCESSES)
+            if "scenes" in order:  # The escort keeps the time.
+                ended = self.made.visitor().finish(replace(limits, seconds=_LONGEST_WAIT_S), escort)
+            else:
+                ended = self.made.visitor().finish(limits)
+        failure = _limit_passed(ended, limits)
         notes = list(self._notes())
         last = notes[-1] if notes else Note()
         if failure or last.done:
@@ -176,28 +150,6 @@ class Cell:
     def _notes(self) -> Iterator[Note]:
         with contextlib.suppress(OSError, ValidationError), (self.folder / REPORT).open("rb") as file:
             yield from map(Note.model_validate_json, file.read(_REPORT_BYTES).splitlines())
-
-
-def _toolkit() -> tuple[list[Path], dict[str, str]]:
-    """Return nvcc's folders, and the environment that leads PyTorch and CuPy to it."""
-    try:
-        nvcc: Nvcc = find_nvcc()
-    except NoNvccBuild:
-        return [], {}
-    ninja = [Path(found).parent] if (found := shutil.which("ninja")) else []
-    folders = [
-        nvcc.program.parent,
-        Path(sys.executable).parent,
-        nvcc.gcc.parent,
-        *ninja,
-        *os.defpath.split(":"),
-    ]
-    home = str(nvcc.program.parents[1])
-    return nvcc.installed_folders(), {
-        "CUDA_HOME": home,
-        "CUDA_PATH": home,
-        "PATH": ":".join(map(str, folders)),
-    }
 
 
 def _limit_passed(ended: Ended, limits: Limits) -> Failure | None:

@@ -19,14 +19,17 @@ _CAPABILITY_VERSION = 0x20080522
 _CANNOT_RUN = 127  # As in a shell.
 
 
-def start(order: Order, output: int) -> tuple[int, seccomp.CallListener | None]:
-    """Start the command as the leader of a new process group. Return its id, and its listener if confined."""
+def start(order: Order, gate: int | None, output: int) -> tuple[int, seccomp.CallListener | None]:
+    """Start the command as the leader of a new process group. Return its id, and its listener if confined.
+
+    Its standard input is `gate`, or else empty.
+    """
     ruleset = Ruleset() if order.is_confined else None
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     pid = os.fork()
     if pid == 0:
         ours.close()
-        _become_command(order, ruleset, output, theirs)
+        _become_command(order, ruleset, gate, output, theirs)
     theirs.close()
     with ours:
         os.setpgid(pid, pid)
@@ -69,13 +72,15 @@ def _allow(ruleset: Ruleset, path: str, rights: int) -> None:
         ruleset.allow(path, rights)
 
 
-def _become_command(order: Order, ruleset: Ruleset | None, output: int, warden: socket.socket) -> NoReturn:
+def _become_command(
+    order: Order, ruleset: Ruleset | None, gate: int | None, output: int, warden: socket.socket
+) -> NoReturn:
     try:
         try:
             if not warden.recv(2):
                 os._exit(_CANNOT_RUN)
-            _detach(order.folder, output)
-            _set_backstops(order.limits)
+            _detach(order.folder, gate, output)
+            set_backstops(os.getpid(), order.limits)
             if ruleset:
                 _confine(ruleset, order.has_gpu, warden)
         except Exception as error:
@@ -89,18 +94,18 @@ def _become_command(order: Order, ruleset: Ruleset | None, output: int, warden: 
         os._exit(_CANNOT_RUN)
 
 
-def _detach(folder: str, output: int) -> None:
+def _detach(folder: str, gate: int | None, output: int) -> None:
     """Leave the warden's folder, standard streams and signal settings. Its other files close on exec."""
     os.chdir(folder)
     os.umask(0o022)
-    for source, target in ((os.open(os.devnull, os.O_RDONLY), 0), (output, 1), (output, 2)):
+    for source, target in ((gate or os.open(os.devnull, os.O_RDONLY), 0), (output, 1), (output, 2)):
         os.dup2(source, target)
     signal.set_wakeup_fd(-1)
     for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
         signal.signal(number, signal.SIG_DFL)
 
 
-def _set_backstops(limits: Limits) -> None:
+def set_backstops(pid: int, limits: Limits) -> None:
     """Bound what can happen between two of the warden's readings.
 
     There is no RLIMIT_AS, because CUDA reserves terabytes of addresses.
@@ -111,11 +116,11 @@ def _set_backstops(limits: Limits) -> None:
         (resource.RLIMIT_CORE, 1),  # Unlike zero, this also stops a dump to a crash reporter.
         (resource.RLIMIT_RTPRIO, 0),
     ):
-        hard = resource.getrlimit(kind)[1]
+        hard = resource.prlimit(pid, kind)[1]
         value = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
-        resource.setrlimit(kind, (value, value))
+        resource.prlimit(pid, kind, (value, value))
     with contextlib.suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_text("1000")  # If the machine runs out, the jail goes first.
+        Path(f"/proc/{pid}/oom_score_adj").write_text("1000")  # If the machine runs out, the jail goes first.
 
 
 def _confine(ruleset: Ruleset, has_gpu: bool, warden: socket.socket) -> None:

@@ -19,11 +19,11 @@ from pathlib import Path
 
 from harness.model.errors import MachineError
 from harness.sandbox import paths, seccomp
-from harness.sandbox.order import Ended, Limits, Order
+from harness.sandbox.order import Ended, Limits, Order, encode
 from harness.sandbox.paths import python_folders
 from harness.sandbox.ruleset import landlock_version
 
-__all__ = ["Ended", "Jail", "Limits", "python_folders", "why_no_jail"]
+__all__ = ["Ended", "Jail", "Limits", "Running", "python_folders", "why_no_jail"]
 
 MIN_LANDLOCK_VERSION = 3
 """The first that governs truncating a file."""
@@ -55,9 +55,20 @@ class Jail:
         If an `escort` returns before the jail ends, the jail is out of time.
         Raises `MachineError` if the jail itself fails.
         """
+        return self._start(self._order(command, limits)).finish(escort=escort)
+
+    def start_ahead(self, command: Sequence[str], most: Limits) -> "Running":
+        """Start a command of our own, which must read a byte of its standard input before it runs other code.
+
+        It gets the byte from `Running.finish`, whose limits may not allow larger files than `most`. Until then its
+        memory and disk are not polled, and it is killed after `most.seconds`.
+        """
+        return self._start(dataclasses.replace(self._order(command, most), waits=True))
+
+    def _start(self, order: Order) -> "Running":
         if self.is_confined and (reason := why_no_jail()):
             raise MachineError(reason)
-        return _run_warden(self._order(command, limits), escort)
+        return Running(order)
 
     def _order(self, command: Sequence[str], limits: Limits) -> Order:
         if not command:
@@ -91,7 +102,7 @@ def why_no_jail() -> str | None:
     with tempfile.TemporaryDirectory(prefix="kernel-mcp-") as folder:
         limits = Limits(seconds=60, memory_bytes=1 << 28, disk_bytes=1 << 20, processes=4)
         try:
-            ended = _run_warden(Jail(Path(folder))._order([sys.executable, "-S", "-c", ""], limits))
+            ended = Running(Jail(Path(folder))._order([sys.executable, "-S", "-c", ""], limits)).finish()
         except MachineError as error:
             return f"{error} Use a host or container that allows seccomp filters with a listener."
     if ended.code:
@@ -118,39 +129,57 @@ def _minimal_environment(folder: Path, has_gpu: bool) -> dict[str, str]:
     return environment
 
 
-def _run_warden(order: Order, escort: Escort | None = None) -> Ended:
-    """Start a warden, without forking this process, which may have threads and a CUDA context."""
-    try:
-        warden = subprocess.Popen(
-            [sys.executable, "-I", "-S", "-c", _START_WARDEN, str(Path(__file__).resolve().parents[2])],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            cwd="/",
-            env={name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
-            start_new_session=True,
-        )
-    except OSError as error:
-        raise MachineError(f"Cannot start the jail: {error}. Free some memory or processes.") from error
-    assert warden.stdin is not None
-    assert warden.stdout is not None
-    try:
+class Running:
+    """A started warden, with its jail. It is started without forking this process, which may have a CUDA context."""
+
+    def __init__(self, order: Order) -> None:
+        try:
+            self._warden = subprocess.Popen(
+                [sys.executable, "-I", "-S", "-c", _START_WARDEN, str(Path(__file__).resolve().parents[2])],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                cwd="/",
+                env={name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise MachineError(f"Cannot start the jail: {error}. Free some memory or processes.") from error
+        assert self._warden.stdin is not None
+        assert self._warden.stdout is not None
+        self._input, self._output = self._warden.stdin, self._warden.stdout
+        self._ending = select.poll()
+        self._ending.register(self._output, select.POLLIN)
+        self._send(order)
+
+    def ends_within(self, seconds: float) -> bool:
+        return bool(self._ending.poll(1000 * seconds))
+
+    def finish(self, limits: Limits | None = None, escort: Escort | None = None) -> Ended:
+        """Return as `Jail.run` does. A command that waits is first let go on, under `limits`."""
+        try:
+            if limits:
+                self._send(limits)
+            if escort:
+                escort(self.ends_within)
+                if not self.ends_within(0):
+                    return Ended("time", -signal.SIGKILL, "")
+            reply = self._output.read().decode(errors="replace").strip()
+        finally:
+            self.close()
+        last_line = reply.rpartition("\n")[2]
+        if (code := self._warden.returncode) or not last_line:
+            raise MachineError(f"The jail's warden failed: {last_line or f'status {code}'}.")
+        return Ended(**json.loads(last_line))
+
+    def close(self) -> None:
+        """Kill the jail, if it has not ended, and return once all of it is dead."""
         with contextlib.suppress(BrokenPipeError):
-            warden.stdin.write(json.dumps(dataclasses.asdict(order)).encode() + b"\n")
-            warden.stdin.flush()
-        if escort:
-            ending = select.poll()
-            ending.register(warden.stdout, select.POLLIN)
-            escort(lambda seconds: bool(ending.poll(1000 * seconds)))
-            if not ending.poll(0):
-                return Ended("time", -signal.SIGKILL, "")
-        reply = warden.stdout.read().decode(errors="replace").strip()
-    finally:
+            self._input.close()
+        self._warden.wait()
+        self._output.close()
+
+    def _send(self, message: Order | Limits) -> None:
         with contextlib.suppress(BrokenPipeError):
-            warden.stdin.close()  # If we were interrupted, this tells the warden to kill the jail.
-        warden.wait()
-        warden.stdout.close()
-    last_line = reply.rpartition("\n")[2]
-    if warden.returncode or not last_line:
-        raise MachineError(f"The jail's warden failed: {last_line or f'status {warden.returncode}'}.")
-    return Ended(**json.loads(last_line))
+            self._input.write(encode(message))
+            self._input.flush()

@@ -1,7 +1,11 @@
 """What the caller of a jail and its warden tell each other, as JSON."""
 
-from dataclasses import dataclass
-from typing import Literal
+import json
+import os
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+_LENGTH_BYTES = 4
 
 Cause = Literal["exit", "time", "memory", "disk", "processes"]
 
@@ -38,3 +42,23 @@ class Order:
     is_confined: bool
     has_gpu: bool
     grants: list[tuple[str, int]]
+    waits: bool = False
+    """Whether the command waits for a byte on its standard input, which it gets once new `Limits` are in force."""
+
+
+def encode(message: Order | Limits) -> bytes:
+    body = json.dumps(asdict(message)).encode()
+    return len(body).to_bytes(_LENGTH_BYTES) + body
+
+
+def receive(descriptor: int) -> Any:
+    """Return the fields of the next message, or None at the end. It reads no further, so polling still works."""
+    body = _read(descriptor, int.from_bytes(_read(descriptor, _LENGTH_BYTES)))
+    return json.loads(body) if body else None
+
+
+def _read(descriptor: int, count: int) -> bytes:
+    data = b""
+    while len(data) < count and (more := os.read(descriptor, count - len(data))):
+        data += more
+    return data

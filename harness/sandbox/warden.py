@@ -1,7 +1,9 @@
 """The process outside a jail that starts it, holds it to its limits and kills all of it.
 
 It reads an `Order` from standard input and writes an `Ended` to standard output. If its input closes first, the
-caller has gone. It imports little beyond the standard library, so that it starts quickly.
+caller has gone. An order that waits is followed by its `Limits`.
+
+It imports little beyond the standard library, so that it starts quickly.
 """
 
 import contextlib
@@ -9,6 +11,7 @@ import ctypes
 import dataclasses
 import errno
 import json
+import math
 import os
 import select
 import signal
@@ -18,7 +21,7 @@ import time
 from pathlib import Path
 
 from harness.sandbox import first_process, libc, seccomp, system_calls, usage
-from harness.sandbox.order import Cause, Ended, Limits, Order
+from harness.sandbox.order import Cause, Ended, Limits, Order, receive
 
 MAX_OUTPUT_BYTES = 64 << 10
 _MIN_PAUSE_S, _MAX_PAUSE_S = 0.02, 0.2
@@ -29,7 +32,7 @@ _SIGACTION = struct.Struct("PL")  # How it starts: the handler and the flags.
 
 
 def main() -> None:
-    fields = json.loads(sys.stdin.buffer.readline())
+    fields = receive(_LIFELINE)
     order = Order(**fields | {"limits": Limits(**fields["limits"])})
     try:
         ended = Warden(order).run()
@@ -67,6 +70,7 @@ class Warden:
         self._order, self._limits = order, order.limits
         self._caller = os.getppid()
         self._output = BoundedOutput()
+        self._gate = os.pipe() if order.waits else None
         self._first = 0
         self._code: int | None = None
         self._cause: Cause | None = None
@@ -77,7 +81,8 @@ class Warden:
         libc.prctl(libc.SET_CHILD_SUBREAPER, 1)
         exits = _signal_child_exits()
         try:
-            self._first, listener = first_process.start(self._order, self._output.writer)
+            gate = self._gate[0] if self._gate else None
+            self._first, listener = first_process.start(self._order, gate, self._output.writer)
             self._watch(exits, listener)
         finally:
             self._kill_all()
@@ -97,8 +102,7 @@ class Warden:
             *([listener.descriptor] if listener else []),
         ):
             events.register(descriptor, select.POLLIN)
-        deadline = time.monotonic() + self._limits.seconds
-        next_reading = time.monotonic() + _MIN_PAUSE_S
+        deadline, next_reading = self._schedule()
         while True:
             ready = dict(events.poll(max(min(deadline, next_reading) - time.monotonic(), 0) * 1000))
             if listener and ready.get(listener.descriptor, 0) & select.POLLIN:
@@ -108,8 +112,11 @@ class Warden:
             if exits in ready:
                 os.read(exits, 4096)
                 self._reap()
+            if _LIFELINE in ready and self._gate and (fields := receive(_LIFELINE)):
+                self._open_gate(Limits(**fields))
+                deadline, next_reading = self._schedule()
             # A fork of the caller may hold the lifeline open.
-            if _LIFELINE in ready or os.getppid() != self._caller:
+            elif _LIFELINE in ready or os.getppid() != self._caller:
                 sys.exit("Its caller has gone")
             if self._cause or self._code is not None:
                 return
@@ -121,6 +128,19 @@ class Warden:
                 next_reading = now + spent + min(max(9 * spent, _MIN_PAUSE_S), _MAX_PAUSE_S)
             if self._cause:
                 return
+
+    def _schedule(self) -> tuple[float, float]:
+        """Return the deadline, and when to take the first reading. A jail that waits has only our own code."""
+        now = time.monotonic()
+        return now + self._limits.seconds, math.inf if self._gate else now + _MIN_PAUSE_S
+
+    def _open_gate(self, limits: Limits) -> None:
+        assert self._gate
+        (_, writer), self._gate, self._limits = self._gate, None, limits
+        if self._code is None:
+            first_process.set_backstops(self._first, limits)
+            os.write(writer, b"g")
+        os.close(writer)
 
     def _decide(self, call: seccomp.SystemCall) -> int | None:
         if call.number in self._pid_arguments:

@@ -9,16 +9,20 @@ import json
 import math
 import os
 import pickle
+import secrets
+import shutil
 import signal
 import socket
 import subprocess
+import tempfile
 import threading
 from collections.abc import Callable
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from harness.common.activity import Activity
-from harness.common.processes import Heartbeat, kill_tree, python_command, python_environment
+from harness.common.processes import PREFIX_VARIABLE, Heartbeat, kill_tree, python_command, python_environment
 from harness.model import errors
 from harness.model.errors import MachineError
 from harness.model.frozen import Frozen
@@ -49,6 +53,7 @@ class Worker:
     """A worker process. It starts at once, sets itself up in the background, and runs one job at a time."""
 
     def __init__(self, setup: Callable[[Heartbeat], object], niceness: int = NICENESS) -> None:
+        self._temporary, self._prefix = Path(tempfile.gettempdir()), f"kernel-mcp-{secrets.token_hex(6)}_"
         ours, theirs = socket.socketpair()
         lifeline, self._lifeline = os.pipe()
         try:
@@ -57,7 +62,7 @@ class Worker:
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # The server's own stdout carries JSON-RPC and nothing else.
                 pass_fds=(theirs.fileno(), lifeline),
-                env=python_environment(),
+                env=python_environment() | {PREFIX_VARIABLE: self._prefix},
                 process_group=0,  # Not a session: Linux would give that as much CPU as the whole server.
             )
         except BaseException as error:
@@ -132,6 +137,8 @@ class Worker:
                 kill_tree(self._process.pid)
             os.close(self._lifeline)
             self._process.wait()
+            for folder in self._temporary.glob(f"{self._prefix}*"):
+                shutil.rmtree(folder, ignore_errors=True)
 
     def __del__(self) -> None:
         # The connection closes itself here too. Closing it in `stop` could pull it from under a reader.

@@ -16,6 +16,7 @@ from harness.model.bench import ORDER, Bench, DeviceFault
 from harness.record.inside import feed
 from harness.record.inside.cuda_entry import CudaEntry
 from harness.record.inside.entry import GO, READY, REPORT, Entry, Rejected, Scene
+from harness.record.inside.preloads import load
 from harness.record.inside.python_entry import PythonEntry, build_extensions, import_libraries
 from harness.record.inside.tracebacks import explain
 
@@ -133,6 +134,9 @@ def _fill(bench: Bench, scene: Scene, files: dict[str, str], directions: tuple[s
 
 
 def main() -> None:
+    load(sys.argv[1:])
+    if not os.read(0, 1):  # The warden sends a byte once there is an order, and its limits hold.
+        return
     visit = _Visit(json.loads(Path(ORDER).read_bytes()))
 
     def end_on_a_fault(lost: "sys.UnraisableHookArgs") -> None:

@@ -1,6 +1,5 @@
 """Loads a `python` candidate, and calls its `run` or its `ModelNew`."""
 
-import contextlib
 import gc
 import hashlib
 import importlib
@@ -8,7 +7,6 @@ import importlib.util
 import inspect
 import keyword
 import os
-import re
 import shutil
 import sys
 from collections.abc import Mapping
@@ -18,16 +16,12 @@ from typing import Any
 
 from harness.record.inside.arrays import Arrays, CuPyArrays, TorchArrays
 from harness.record.inside.entry import BUILT, SOURCES, Rejected, Scene
+from harness.record.inside.lean_headers import RECIPE, build_leanly
+from harness.record.inside.preloads import BUILDS_EXTENSIONS, late_imports, load, uses_only_cupy
 
 MODULE = "candidate"
 MODEL, MODEL_CALLER = "ModelNew", "model_new"
 """The class that may stand for `run`, on a task that has this module among its headers to call it."""
-BUILDS_EXTENSIONS = re.compile(r"\b(?:cpp_extension|load_inline)\b")
-_SLOW_IMPORTS = {
-    "triton.language": r"\btriton\b",
-    "torch.utils.cpp_extension": BUILDS_EXTENSIONS.pattern,
-    "torch._inductor.compile_fx": r"\btorch\.compile\b",
-}
 
 
 def build_extensions() -> None:
@@ -38,20 +32,8 @@ def build_extensions() -> None:
 
 
 def import_libraries() -> None:
-    """Import the large libraries that the candidate names. That takes seconds, and needs no GPU."""
-    text = _all_text()
-    names = ["cupy" if uses_only_cupy(text) else "torch"]
-    names += [name for name, sign in _SLOW_IMPORTS.items() if re.search(sign, text)]
-    for name in names:
-        with contextlib.suppress(ImportError):
-            importlib.import_module(name)
-
-
-def uses_only_cupy(text: str) -> bool:
-    """Return whether a candidate with this text is given CuPy's arrays, and not PyTorch's."""
-    return bool(re.search(r"\bcupy\b", text)) and not re.search(
-        rf"\b(?:torch|{MODEL}|definition_call)\b", text
-    )
+    """Import the large libraries that the candidate names, and that are not among the preloads."""
+    load(late_imports(_all_text()))
 
 
 def _all_text() -> str:
@@ -90,7 +72,7 @@ def _keep_builds() -> None:
 
     def build(build_directory: str, verbose: bool, error_prefix: str) -> None:
         folder, digest = Path(build_directory), hashlib.sha256()
-        recipe = (folder / "build.ninja").read_text()
+        recipe = (folder / RECIPE).read_text()
         for path in sorted({*folder.glob("*.cpp"), *folder.glob("*.cu")}):
             digest.update(path.read_bytes())
         digest.update(recipe.replace(str(Path.home()), "").encode())
@@ -99,7 +81,8 @@ def _keep_builds() -> None:
             folder / recipe.split("\ndefault ")[1].strip(),
         )
         if not kept.exists():
-            run_ninja(build_directory, False, error_prefix)
+            headers = Path(extensions.include_paths()[0])
+            build_leanly(folder, made, headers, lambda: run_ninja(build_directory, False, error_prefix))
             shutil.copyfile(made, kept)
         elif not made.exists():
             shutil.copyfile(kept, made)

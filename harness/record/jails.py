@@ -1,0 +1,135 @@
+"""Makes the jails that host code runs in, and keeps some started, since importing PyTorch takes seconds.
+
+A spare jail is an ordinary one, with a new folder of its own. It has met no candidate and no values, has not started
+CUDA, and sleeps until it is taken. It then serves one visit.
+"""
+
+import atexit
+import contextlib
+import os
+import shutil
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.common.processes import folder_prefix
+from harness.compile.nvcc import NoNvccBuild, Nvcc
+from harness.model.device import arch_number
+from harness.model.errors import MachineError
+from harness.record.native import find_nvcc
+from harness.sandbox.jail import Jail, Limits, Running
+
+MEMORY_BYTES = 16 << 30
+PROCESSES = 512
+MOST_SPARES = 3
+"""In one worker."""
+SPARE_S = 900.0
+"""How long a spare waits to be taken."""
+_ANY_DISK_BYTES = 1 << 60
+_START = "from harness.record.inside.main import main; main()"
+
+
+@dataclass(frozen=True)
+class Setting:
+    """All that a jail is given as it starts."""
+
+    arch: str
+    include_dirs: tuple[Path, ...]
+    is_confined: bool
+    gpu: tuple[tuple[str, str], ...] = ()
+    """The environment that selects the GPU, if it may use one."""
+    read: tuple[Path, ...] = ()
+    preloads: tuple[str, ...] = ()
+    """What its process imports before it waits."""
+
+    def jail(self, folder: Path) -> Jail:
+        toolkit, environment = _toolkit()
+        number = arch_number(self.arch)
+        environment |= {
+            "CPATH": os.pathsep.join(map(str, self.include_dirs)),
+            "TORCH_CUDA_ARCH_LIST": f"{number // 10}.{number % 10}{'a' * self.arch.endswith('a')}",
+            "TORCH_EXTENSIONS_DIR": str(folder / "extensions"),
+            "TORCHINDUCTOR_COMPILE_THREADS": "1",
+            "TRITON_CACHE_AUTOTUNING": "1",
+            "MAX_JOBS": "4",
+            "OMP_NUM_THREADS": "4",
+            "OPENBLAS_NUM_THREADS": "1",
+            **(dict(self.gpu) or {"CUDA_VISIBLE_DEVICES": ""}),
+        }
+        read = [*toolkit, *self.include_dirs, *self.read]
+        return Jail(folder, read, environment, bool(self.gpu), self.is_confined)
+
+
+class NewJail:
+    """A jail in a new folder. Closing it kills it and removes the folder."""
+
+    def __init__(self, setting: Setting) -> None:
+        self._setting, self._undo = setting, contextlib.ExitStack()
+        made = tempfile.TemporaryDirectory(prefix=folder_prefix(), ignore_cleanup_errors=True)
+        self.jail = setting.jail(Path(self._undo.enter_context(made)).resolve())
+        self._visitor: Running | None = None
+
+    def visitor(self) -> Running:
+        """Return the process that waits for an order, starting one if there is none or it has ended."""
+        if self._visitor is None or self._visitor.ends_within(0):
+            command = [sys.executable, "-P", "-c", _START, *self._setting.preloads]
+            most = Limits(SPARE_S, MEMORY_BYTES, _ANY_DISK_BYTES, PROCESSES)
+            self._visitor = self.jail.start_ahead(command, most)
+            self._undo.callback(self._visitor.close)
+        return self._visitor
+
+    def close(self) -> None:
+        self._undo.close()
+
+
+_spares: dict[object, NewJail] = {}
+"""The oldest first."""
+
+
+def take_jail(setting: Setting) -> NewJail:
+    """Return a jail that nothing has used. If it has libraries to import, also start the next one like it."""
+    if not setting.preloads:
+        return NewJail(setting)
+    # Landlock's rights are over a folder itself, not over a later one of its name.
+    key = setting, *(folder.stat().st_ino for folder in setting.include_dirs if folder.exists())
+    taken = _spares.pop(key, None)
+    if taken and not taken.jail.folder.exists():  # Something has tidied the temporary folder.
+        taken.close()
+        taken = None
+    taken = taken or NewJail(setting)
+    taken.visitor()
+    if len(_spares) >= MOST_SPARES:
+        _spares.pop(next(iter(_spares))).close()
+    with contextlib.suppress(MachineError, OSError):  # The next candidate is only slower.
+        _spares[key] = NewJail(setting)
+        _spares[key].visitor()
+    return taken
+
+
+@atexit.register
+def close_spares() -> None:
+    while _spares:
+        _spares.popitem()[1].close()
+
+
+def _toolkit() -> tuple[list[Path], dict[str, str]]:
+    """Return nvcc's folders, and the environment that leads PyTorch and CuPy to it."""
+    try:
+        nvcc: Nvcc = find_nvcc()
+    except NoNvccBuild:
+        return [], {}
+    ninja = [Path(found).parent] if (found := shutil.which("ninja")) else []
+    folders = [
+        nvcc.program.parent,
+        Path(sys.executable).parent,
+        nvcc.gcc.parent,
+        *ninja,
+        *os.defpath.split(":"),
+    ]
+    home = str(nvcc.program.parents[1])
+    return nvcc.installed_folders(), {
+        "CUDA_HOME": home,
+        "CUDA_PATH": home,
+        "PATH": ":".join(map(str, folders)),
+    }

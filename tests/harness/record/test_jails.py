@@ -1,0 +1,126 @@
+"""Spare jails. They preload a small module here, in place of PyTorch."""
+
+import dataclasses
+import shutil
+import tempfile
+
+import psutil
+import pytest
+
+from harness.model.artifact import HostCode
+from harness.model.frozen import Frozen
+from harness.record import jails, visits
+from harness.record.inside.preloads import preloads
+from harness.record.jails import Setting, take_jail
+from harness.record.visits import Cell
+from harness.workers.pool import Pool
+from tests.harness.sandbox.support import is_dead, needs_jail, wait_for
+
+pytestmark = needs_jail
+
+SETTING = Setting("sm_90a", (), True, preloads=("colorsys",))
+TELLS = "import os, sys\nopen('told', 'w').write(f'{os.getpid()} {\"colorsys\" in sys.modules}')\n"
+
+
+@pytest.fixture(autouse=True)
+def temporary(tmp_path, monkeypatch):
+    (folder := tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(folder))
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    monkeypatch.setattr(visits, "preloads", lambda text, has_gpu: SETTING.preloads)
+    yield folder
+    jails.close_spares()
+    assert not list(folder.iterdir())
+
+
+def process_in(folder):
+    def find():
+        found = (each for each in psutil.Process().children(recursive=True) if "colorsys" in each.cmdline())
+        return next((each for each in found if each.cwd() == str(folder)), None)
+
+    return wait_for(find)
+
+
+def visit(source=TELLS, include_dirs=()):
+    with Cell.of(source, HostCode(language="python"), "sm_90a", include_dirs) as cell:
+        assert cell.visit({"mode": "build"}, 60).failure is None
+        return cell.folder, (cell.folder / "told").read_text()
+
+
+def test_the_next_candidate_gets_the_waiting_process_and_its_empty_folder(temporary):
+    first, _ = visit()
+    (spare,) = temporary.iterdir()
+    assert spare != first
+    assert not list(spare.iterdir())
+    pid = process_in(spare).pid
+    assert visit() == (spare, f"{pid} True")
+    assert is_dead(pid)
+    assert not spare.exists()
+
+
+def test_a_candidate_cannot_reach_the_spare_beside_it(temporary):
+    with Cell.of("", HostCode(language="python"), "sm_90a", ()) as cell:
+        (spare,) = set(temporary.iterdir()) - {cell.folder}
+        (cell.folder / "source/candidate.py").write_text(f"open('{spare}/sitecustomize.py', 'w')")
+        assert "PermissionError" in cell.visit({"mode": "build"}, 60).failure.message
+
+
+@pytest.mark.parametrize("mishap", ["killed", "folder removed"])
+def test_a_lost_spare_is_replaced(temporary, mishap):
+    visit()
+    (spare,) = temporary.iterdir()
+    process = process_in(spare)
+    if mishap == "killed":
+        warden = process.parent().pid
+        process.kill()
+        wait_for(lambda: is_dead(warden))
+    else:
+        shutil.rmtree(spare)
+    assert visit()[1].split()[0] != str(process.pid)
+
+
+def test_a_spare_does_not_serve_headers_that_were_replaced(tmp_path, temporary):
+    headers = tmp_path / "headers"
+    for word in ("old", "new"):
+        shutil.rmtree(headers, ignore_errors=True)
+        headers.mkdir()
+        (headers / "word.py").write_text(f"open('told', 'w').write('{word}')")
+        assert visit("import word", [headers])[1] == word
+        for spare in temporary.iterdir():
+            process_in(spare)
+
+
+def test_only_the_latest_spares_are_kept(temporary):
+    for number in range(jails.MOST_SPARES + 2):
+        take_jail(dataclasses.replace(SETTING, arch=f"sm_8{number}")).close()
+    assert len(list(temporary.iterdir())) == jails.MOST_SPARES
+
+
+def test_a_cuda_candidate_leaves_no_spare(temporary):
+    with Cell.of("void launch() {}", HostCode(language="cuda"), "sm_90a", ()):
+        pass
+    assert not list(temporary.iterdir())
+
+
+class LeaveASpare:
+    def run(self, _):
+        take_jail(SETTING).close()
+        return Frozen()
+
+
+def test_a_spare_and_its_folder_go_with_their_worker(temporary):
+    pool = Pool(id)
+    try:
+        pool.call(LeaveASpare(), Frozen)
+        (spare,) = temporary.iterdir()
+        pid = process_in(spare).pid
+    finally:
+        pool.close()
+    wait_for(lambda: is_dead(pid))
+    assert not spare.exists()
+
+
+def test_a_jail_with_a_gpu_preloads_nothing_that_asks_for_it():
+    text = "import torch.utils.cpp_extension\nrun = torch.compile(f)"
+    assert "torch.utils.cpp_extension" in preloads(text, has_gpu=False)
+    assert [name for name in preloads(text, has_gpu=True) if name.startswith("torch")] == ["torch"]
