@@ -188,7 +188,7 @@ class HostBuild:
         nvcc, virtual = find_nvcc(), self.arch.replace("sm_", "compute_")
         home = nvcc.program.parents[1]
         command = [str(nvcc.program), f"--compiler-bindir={shutil.which('g++')}", f"-o={BUILT}/{LIBRARY}"]
-        command += ["-Xptxas=-v", f"-I{SOURCES}", *nvcc_options(options)]
+        command += ["-Xptxas=-v", f"-I{SOURCES}", *nvcc_options(options, self.source)]
         if not self.is_hardware:  # The stand-in for the runtime takes the PTX from the library.
             code = f"-gencode=arch={virtual},code=[{self.arch},{virtual}]"
             return [*command, code, "-Xfatbin=-compress=false", "--cudart=none", "--cudadevrt=none"]

@@ -1,5 +1,6 @@
 import pytest
 
+from harness.record.nvcc_options import nvcc_options
 from harness.referee import Referee
 from tests.harness.record.support import LAUNCHERS, line_of, needs_host_code
 from tests.harness.tiny import GOOD
@@ -71,3 +72,18 @@ def test_a_build_that_takes_too_long_is_stopped_and_the_next_one_works(sim_bench
         assert compiled.status == "timeout"
         assert "The build was still running after 1 s" in compiled.diagnostics[0].message
         assert referee.compile(sim_bench.task, GOOD).status == "ok"
+
+
+@pytest.mark.parametrize(
+    ("code", "has_lambdas"),
+    [
+        ("#include <cuda_fp16.h>\n#include <cfloat>\n// x is [n] long\nvoid f(int* x) { x[0] = x[1] < 2; }", False),
+        ("void f(int n) { each<<<1, 1>>>([n] __device__(int i) {}); }", True),
+        ("#define EACH [=] \\\n  __device__", True),
+        ("int f() { return std::min(1, 2); }", True),
+        ("#include <cub/cub.cuh>", True),
+        ('#include "tiles.cuh"', True),
+    ],
+)
+def test_only_a_plain_source_is_built_without_extended_lambdas(code, has_lambdas):
+    assert ("--extended-lambda" in nvcc_options([], code)) == has_lambdas
