@@ -43,9 +43,9 @@ def build_leanly(folder: Path, made: Path, headers: Path, run_ninja: Callable[[]
             except (RuntimeError, OSError) as error:
                 units = {name for name, _, _ in _UNIT.findall(recipe)}
                 failed = units & set(" ".join(re.findall(r"FAILED: (.*)", str(error))).split())
-                if failed - lean.keys():
+                if failed and failed.isdisjoint(lean):
                     raise
-                for name in failed or [*lean]:
+                for name in failed & lean.keys() or [*lean]:
                     del lean[name]
             else:
                 return

@@ -77,7 +77,10 @@ def test_a_build_that_takes_too_long_is_stopped_and_the_next_one_works(sim_bench
 @pytest.mark.parametrize(
     ("code", "has_lambdas"),
     [
-        ("#include <cuda_fp16.h>\n#include <cfloat>\n// x is [n] long\nvoid f(int* x) { x[0] = x[1] < 2; }", False),
+        (
+            "#include <cuda_fp16.h>\n#include <cfloat>\n// x is [n] long\nvoid f(int* x) { x[0] = x[1] < 2; }",
+            False,
+        ),
         ("void f(int n) { each<<<1, 1>>>([n] __device__(int i) {}); }", True),
         ("#define EACH [=] \\\n  __device__", True),
         ("int f() { return std::min(1, 2); }", True),

@@ -95,9 +95,15 @@ def test_the_program_is_that_of_the_usual_build(build, before, expression, value
     assert build(expression, before) == (value, runs)
 
 
-def test_an_error_is_that_of_the_usual_build(build):
+@pytest.mark.parametrize(
+    ("other", "expression"),
+    [("", "threads() + misspelt"), ("int wrong = misspelt;", "threads()")],
+    ids=["in the same unit", "in a unit with all headers"],
+)
+def test_an_error_is_that_of_the_usual_build(build, tmp_path, other, expression):
+    (tmp_path / "build/other.cpp").write_text(other)
     with pytest.raises(RuntimeError, match="misspelt") as raised:
-        build("threads() + misspelt")
+        build(expression)
     assert not re.search("threads. was not declared", str(raised.value))
 
 
