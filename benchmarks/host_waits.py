@@ -1,0 +1,79 @@
+"""How long an edited candidate with host code waits for a timed verdict, beside only building or running it plainly."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.common import KERNELS, arguments, print_table, timed
+from harness.model.locked_task import LockedTask
+from harness.record.native import find_nvcc
+from harness.referee import Referee
+from harness.task.store import load_locked_task
+
+BLOCKS = (1024, 512, 256, 128)
+"""An edit puts the next of these in place of the first."""
+_CALL_ONCE = (
+    "import runpy, sys, torch; runpy.run_path(sys.argv[1])['run'](torch.ones(9, device='cuda')).cpu()"
+)
+
+
+def verdict_seconds(referee: Referee, lock: LockedTask, source: str) -> list[float]:
+    """Return the times to build a candidate, to record it, and to check and time it."""
+    seconds: list[float] = []
+    with timed(seconds):
+        compiled = referee.compile(load_locked_task(referee.store, lock), source)
+    with timed(seconds):
+        compiled = referee.rehearse(lock, compiled)
+    if compiled.artifact is None:
+        raise SystemExit(compiled.diagnostics[0].message)
+    with timed(seconds):
+        outcome = referee.evaluate(lock, compiled.artifact, "submit")
+    if outcome.measurement is None:
+        raise SystemExit(outcome.message)
+    return seconds
+
+
+def plain_seconds(file: Path, arch: str) -> float:
+    """Time nvcc alone on a launcher, or a new Python that imports a file and calls it once, with empty caches."""
+    nvcc, number, seconds = find_nvcc().program, arch.removeprefix("sm_"), list[float]()
+    command = [sys.executable, "-c", _CALL_ONCE, str(file)]
+    if file.suffix == ".cu":
+        command = [str(nvcc), "--shared", "-O2", "-Xcompiler=-fPIC", f"-L{nvcc.parents[1]}/lib", str(file)]
+        command.append(f"-gencode=arch=compute_{number},code={arch}")
+    with tempfile.TemporaryDirectory() as folder, timed(seconds):
+        environment = dict.fromkeys(("TRITON_CACHE_DIR", "TORCH_EXTENSIONS_DIR"), folder)
+        environment["CUDA_HOME"] = str(nvcc.parents[1])
+        environment["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        subprocess.run(command, cwd=folder, env=os.environ | environment, check=True)
+    return seconds[0]
+
+
+def main() -> None:
+    parser = arguments(__doc__)
+    parser.add_argument("--only", default="", help="a regular expression over the files' names")
+    parser.add_argument("--edits", type=int, default=2, choices=range(1, len(BLOCKS)))
+    parser.add_argument(
+        "--pause", type=float, default=5, help="the seconds that an agent thinks before an edit"
+    )
+    options = parser.parse_args()
+    files = [file for file in sorted(KERNELS.glob("host/edits/*.*")) if re.search(options.only, file.name)]
+    rows = []
+    with Referee.temporary(options.device) as referee:
+        lock = referee.lock(KERNELS / "host/tasks/cubic")
+        for file in files:
+            plain_s = plain_seconds(file.resolve(), referee.device.arch)
+            for edit, block in enumerate(BLOCKS[: 1 + options.edits]):
+                time.sleep(options.pause if edit else 0)
+                parts = verdict_seconds(referee, lock, file.read_text().replace(f"{BLOCKS[0]}", f"{block}"))
+                figures = [f"{each:.2f}" for each in (*parts, sum(parts), plain_s)]
+                rows.append([file.name, f"edit {edit}" if edit else "first", *figures])
+        print(f"{referee.device.name}, in seconds\n")
+    print_table(["file", "version", "build", "record", "check and time", "in all", "plain"], rows)
+
+
+if __name__ == "__main__":
+    main()
