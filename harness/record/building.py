@@ -250,8 +250,8 @@ def extension_errors(failure: Failure, source: str) -> tuple[list[CompilerMessag
 
 def _libraries(cell: Cell) -> dict[str, bytes]:
     built, room = {}, MOST_BUILT_BYTES
-    for path in sorted((cell.folder / BUILT).glob("*.so"))[:64]:
-        if re.fullmatch(r"\w+\.so", path.name, re.ASCII) and path.is_file():
+    for path in sorted((cell.folder / BUILT).glob("*"))[:64]:
+        if re.fullmatch(r"\w+\.(?:so|failed)", path.name, re.ASCII) and path.is_file():
             built[path.name] = _read(path, room + 1)
             room -= len(built[path.name])
             if room < 0:

@@ -22,6 +22,7 @@ from harness.record.inside.preloads import BUILDS_EXTENSIONS, late_imports, load
 MODULE = "candidate"
 MODEL, MODEL_CALLER = "ModelNew", "model_new"
 """The class that may stand for `run`, on a task that has this module among its headers to call it."""
+_FAILURE_CHARACTERS = 100_000
 
 
 def build_extensions() -> None:
@@ -66,7 +67,10 @@ def _import_candidate(scalars: Mapping[str, Any]) -> tuple[ModuleType, Any]:
 
 
 def _keep_builds() -> None:
-    """Have PyTorch take an extension from `BUILT` if it is there, and else put it there once it is built."""
+    """Have PyTorch take an extension from `BUILT` if it is there, and else put it there once it is built.
+
+    A failure is kept too. Code that catches one would otherwise build again in each jail, while it holds the GPU.
+    """
     extensions: Any = importlib.import_module("torch.utils.cpp_extension")
     run_ninja = extensions._run_ninja_build
 
@@ -80,9 +84,15 @@ def _keep_builds() -> None:
             Path(BUILT, f"{digest.hexdigest()[:32]}.so"),
             folder / recipe.split("\ndefault ")[1].strip(),
         )
+        if (failure := kept.with_suffix(".failed")).exists():
+            raise RuntimeError(failure.read_text())
         if not kept.exists():
             headers = Path(extensions.include_paths()[0])
-            build_leanly(folder, made, headers, lambda: run_ninja(build_directory, False, error_prefix))
+            try:
+                build_leanly(folder, made, headers, lambda: run_ninja(build_directory, False, error_prefix))
+            except RuntimeError as error:
+                failure.write_text(str(error)[:_FAILURE_CHARACTERS], errors="replace")
+                raise
             shutil.copyfile(made, kept)
         elif not made.exists():
             shutil.copyfile(kept, made)
