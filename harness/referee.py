@@ -227,10 +227,18 @@ class Referee:
             return RegressionResult(checks=(check,), culprit="changed" if changed else "approved")
 
     def baseline_error(
-        self, task: Task, case: Case, baseline: Contender | None, *, with_sensitivity: bool = False
+        self,
+        task: Task,
+        case: Case,
+        baseline: Contender | None,
+        *,
+        with_sensitivity: bool = False,
+        most_work_s: float = math.inf,
     ) -> BaselineDeviations:
         """Measure how far a draft task's baseline is from its reference on one case."""
-        job = MeasureBaselineError(task, case, baseline, self._builder.reference(task), with_sensitivity)
+        job = MeasureBaselineError(
+            task, case, baseline, self._builder.reference(task), with_sensitivity, most_work_s
+        )
         return self.devices.call(job, BaselineDeviations)
 
     def reference_shapes(self, task: Task) -> list[dict[str, tuple[int, ...]]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -80,6 +81,8 @@ class Workload:
     timeout_s: float = 10.0
     canonicalize: Callable[[dict[str, Array]], Mapping[str, Array]] | None = None
     """Applied to a run's outputs before they are compared. Expected outputs have had it already."""
+    most_work_s: float = math.inf
+    """The simulator stops a run whose `work_s` passes this, as it does at its own limit."""
 
 
 @dataclass(frozen=True)
@@ -128,6 +131,8 @@ class Run:
     state: tuple[bytes, ...] = ()
     graph_ns: float | None = None
     """`duration_ns` less the pauses between steps, which is about a CUDA graph's time, where the timer can tell."""
+    work_s: float = 0.0
+    """The simulator's count of its own work, which is about seconds. 0 on a GPU."""
 
 
 class Unloadable(Exception):

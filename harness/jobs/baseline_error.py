@@ -46,16 +46,20 @@ class MeasureBaselineError:
     """None where it cannot run here. A PyTorch reference in the buffers' own types then stands in for it."""
     reference: Artifact | None
     with_sensitivity: bool = False
+    most_work_s: float = math.inf
 
     def run(self, worker: WorkerContext) -> BaselineDeviations:
-        with np.errstate(all="ignore"):  # Some cases are tried only to see whether the reference overflows.
-            return self._measure(worker)
-
-    def _measure(self, worker: WorkerContext) -> BaselineDeviations:
         # A stand-in for the baseline, and nudged inputs, are made on the host.
         is_seeded = self.task.is_seeded and self.baseline is not None and not self.with_sensitivity
-        runner, case = Runner(worker.device, self.task.model_copy(update={"is_seeded": is_seeded})), self.case
-        reference = Reference(runner, worker.heartbeat, self.reference)
+        runner = Runner(worker.device, self.task.model_copy(update={"is_seeded": is_seeded}))
+        runner.most_work_s = self.most_work_s
+        with np.errstate(all="ignore"):  # Some cases are tried only to see whether the reference overflows.
+            found = self._measure(worker, runner)
+        is_slow = found.needs_gpu and max(runner.work_s, default=0) > self.most_work_s
+        return found.model_copy(update={"work_s": tuple(runner.work_s), "is_slow": is_slow})
+
+    def _measure(self, worker: WorkerContext, runner: Runner) -> BaselineDeviations:
+        reference, case = Reference(runner, worker.heartbeat, self.reference), self.case
         found: dict[str, list[Deviation]] = {b.name: [] for b in case.buffers if b.is_written}
         try:
             for _ in range(self._draws(runner)):
@@ -84,6 +88,9 @@ class MeasureBaselineError:
         """Return an output's deviation, with its cause if it is large and one can be found."""
         want = values.expected[buffer.name]
         found = deviation(buffer, got, want)
+        if buffer.is_read and isinstance(got, np.ndarray) and got.size and not self.task.is_seeded:
+            before = np.asarray(values.inputs[buffer.name]).reshape(got.shape)
+            found = found.model_copy(update={"changed": float(np.mean(got != before))})
         if found.excess <= _JUMP * found.scale * buffer.element.is_float:
             return found
         cause = "" if isinstance(want, DeviceArray) else cause_of_difference(got, want, values.inputs)
@@ -188,7 +195,7 @@ def _largest_move(buffer: Buffer, moved: Array, before: Array) -> float:
 
 
 def _pooled(draws: list[Deviation], sensitivity: float) -> Deviation:
-    fields = ("largest", "tolerance_used", "peak", "not_finite", "has_nan", "bias")
+    fields = ("largest", "tolerance_used", "peak", "not_finite", "has_nan", "bias", "changed")
     pooled = {field: max(getattr(each, field) for each in draws) for field in fields}
     pooled["scale"] = math.hypot(*(each.scale for each in draws)) / math.sqrt(len(draws))
     return max(draws, key=lambda each: each.excess).model_copy(update=pooled | {"sensitivity": sensitivity})

@@ -59,6 +59,9 @@ class Runner:
         self.traits = device.info.traits
         self.busy_s = 0.0
         self._allowance_s = allowance_s
+        self.most_work_s = math.inf
+        self.work_s: list[float] = []
+        """The simulator's limit on one run, and what each run has taken."""
         self.seeded = SeededSets(device, task) if task.is_seeded else None
 
     @property
@@ -184,7 +187,8 @@ class Runner:
             yield
 
     def workload(self, case: Case) -> Workload:
-        return Workload(case.buffers, self.task.cache, self.task.launch_timeout_s, self.canonicalize)
+        task = self.task
+        return Workload(case.buffers, task.cache, task.launch_timeout_s, self.canonicalize, self.most_work_s)
 
     def attempt(self, case: Case, trials: Sequence[tuple[Side, Trial]]) -> list[Run]:
         """Run the trials up to the first failure, which is then in the last run."""
@@ -206,6 +210,7 @@ class Runner:
             if self.seeded:
                 self.seeded.answer_ahead(trial.values for _, trial in trials)
             runs = self.device.run(workload, [trial for _, trial in trials], meter)
+        self.work_s += [run.work_s for run in runs if run.work_s]
         if self.is_spent and not runs[-1].failure:
             message = "The session's device seconds ran out before this kernel's runs were complete."
             raise Failed(case, Failure(status="timeout", message=message))

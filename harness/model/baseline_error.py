@@ -22,6 +22,8 @@ class Deviation(Frozen):
     """How far the errors lean one way, as a share of the tolerance."""
     sensitivity: float = 0.0
     """How far answers move, beyond `rtol`, when each input moves by one rounding. 0 unless asked for."""
+    changed: float = 0.0
+    """The share of an inout buffer's elements that the baseline changed."""
     cause: str = ""
     """Why the two may differ though the baseline is right, and what to do about it."""
 
@@ -34,3 +36,7 @@ class BaselineDeviations(Frozen):
     needs_gpu: bool = False
     is_fault: bool = False
     """Whether a kernel faulted, as one does on an index that is out of range."""
+    work_s: tuple[float, ...] = ()
+    """The simulator's work on each run."""
+    is_slow: bool = False
+    """Whether the simulator stopped a run at the limit that it was given."""

@@ -83,6 +83,7 @@ class DraftChecker:
         add_float_values(draft, prober, proposer, usual)
         add_integer_values(draft, prober, proposer, usual)
         add_member_values(draft, prober, usual)
+        draft.notes += [] if prober.unchecked else prober.pace.notes()
 
     def _choose_reading(self) -> None:
         """Leave the draft in the first of its readings that works, or raise `UnfitError`."""
@@ -100,7 +101,9 @@ class DraftChecker:
         outputs = self._measured[-1].found.outputs
         # A Python reference that answered has confirmed every shape.
         is_confirmed = outputs and self._draft.settings.get("reference") == "reference.py"
-        is_explained = is_confirmed or any(each.cause for each in outputs.values())
+        is_explained = (
+            is_confirmed or "shared-memory race" in problem or any(each.cause for each in outputs.values())
+        )
         return UnfitError("\n  ".join([problem, *(() if is_explained else self._draft.doubts)]))
 
     def _choose_reading_on_a_stand_in(self) -> None:

@@ -1,6 +1,7 @@
 """Runs the starting kernel on one case at a time, to learn which proposed cases it copes with."""
 
 import dataclasses
+import math
 
 from harness.model.baseline_error import BaselineDeviations
 from harness.model.errors import HarnessError, TaskError, UnsupportedError
@@ -8,6 +9,7 @@ from harness.referee import Referee
 from harness.task import Case, Purpose, Task
 from kernel_mcp.drafting.draft import Draft, DraftCase
 from kernel_mcp.drafting.options import Scalars
+from kernel_mcp.drafting.pace import TOO_SLOW, Pace
 from kernel_mcp.drafting.tolerances import Measured, Tolerances
 
 _SMALL_BYTES = 1 << 20
@@ -33,9 +35,15 @@ class Prober:
         """Why the last case failed."""
         self.has_faulted = False
         """Whether it failed as a kernel does on an index that is out of range."""
+        self.pace = Pace(draft)
         self._measured: dict[str, Measured] = {}
 
-    def measure(self, task: Task, case: Case) -> Measured:
+    @property
+    def was_slow(self) -> bool:
+        """Whether the last case was stopped for its work, which says nothing against the kernel."""
+        return self.problem == TOO_SLOW
+
+    def measure(self, task: Task, case: Case, most_work_s: float = math.inf) -> Measured:
         """Run one case. What this device cannot run is marked `needs_gpu`."""
         referee = self._referee
         if case.nbytes > self.traits.quick_case_bytes:
@@ -48,11 +56,16 @@ class Prober:
         is_cheap = case.nbytes <= _SMALL_BYTES and longest <= max(usual, 256)
         # Only this shows how far a narrow reference is off on harder values, where the baseline errs with it.
         is_needed = self._draft.has_narrow_reference and case.values != task.cases[0].values
-        found = referee.baseline_error(task, case, baseline, with_sensitivity=is_cheap or is_needed)
-        return Measured(case, found)
+        found = referee.baseline_error(
+            task, case, baseline, with_sensitivity=is_cheap or is_needed, most_work_s=most_work_s
+        )
+        self.pace.record(dict(case.scalars), found)
+        return Measured(case, found.model_copy(update={"problem": TOO_SLOW}) if found.is_slow else found)
 
     def run(self, case: DraftCase) -> Measured | None:
         """Run a case that is not in the draft. Return None, and set `problem`, if it cannot be run."""
+        if overrun := self.pace.overrun():
+            raise UnfitError(overrun)
         key = repr((case.scalars, case.values, case.tolerances, self._draft.buffers))
         try:
             if key not in self._measured:
@@ -61,7 +74,7 @@ class Prober:
                     raise TaskError(f"Its buffers take over {_MOST_BYTES >> 30} GiB.")
                 if self.traits.is_hardware:
                     self._referee.require_room(task)
-                self._measured[key] = self.measure(task, task.cases[1])
+                self._measured[key] = self.measure(task, task.cases[1], self.pace.limit_s(case.scalars))
         except HarnessError as error:
             self.problem, self.has_faulted = str(error), False
             return None

@@ -43,7 +43,10 @@ class RandomCases:
         for name, bands in self._bands.items():
             for band in reversed(bands):
                 if band in self._unmet(name):
-                    self._add(next(self._points({name: band}, cheap), None))
+                    points = self._points({name: band}, cheap)
+                    self._add(first := next(points, None))
+                    if first and prober.was_slow:
+                        self._add(min(points, key=proposer.nbytes, default=None))
         # Large in several sizes at once, so that there are many tiles along each.
         for _ in range(2 if len(self._bands) > 1 else 0):
             self._add(max(self._points({}, prober.spare_bytes // 8), key=proposer.nbytes, default=None))
@@ -72,6 +75,7 @@ class RandomCases:
         if (
             not point
             or prober.add(prober.case(point, "random sizes"))
+            or prober.was_slow
             or self._has_failed
             or prober.unchecked
         ):

@@ -9,6 +9,7 @@ from harness.task.domain import Bounds, span_of
 from harness.task.numbers import evaluate
 from kernel_mcp.drafting.draft import Draft
 from kernel_mcp.drafting.options import Scalars
+from kernel_mcp.drafting.pace import QUICK_CASE_S
 from kernel_mcp.drafting.probing import Prober, UnfitError
 from kernel_mcp.drafting.proposals import SMALLEST_RAGGED, Proposer
 
@@ -41,7 +42,7 @@ class SizeSearch:
         if not self._add_ragged(self._names, proposer.ragged_top, "correctness"):
             self._find_conditions()
             self._add_ragged(self._names, proposer.ragged_top, "correctness", tries=3)
-        base = (
+        base = self._quickened(
             self._add_ragged(self._names, proposer.ragged_top, "holdout", tries=3)
             or self._cheap_round_sizes()
         )
@@ -67,11 +68,30 @@ class SizeSearch:
         self, names: Sequence[str], most: int, purpose: Purpose, tries: int = 1
     ) -> Scalars | None:
         for _ in range(tries if names else 0):
-            if self._add(
-                scalars := self._proposer.ragged(self._scored, names, most), "ragged sizes", purpose
-            ):
+            scalars = self._proposer.ragged(self._scored, names, most)
+            if self._add(scalars, "ragged sizes", purpose):
                 return scalars
+            if scalars and self._prober.was_slow and most > SMALLEST_RAGGED:
+                return self._add_ragged(
+                    names, min(most, int(max(scalars[n] for n in names))) // 2, purpose, tries
+                )
         return None
+
+    def _quickened(self, base: Scalars) -> Scalars:
+        """Return smaller sizes that work, if the simulator would be slow to run many cases at these."""
+        case_s = self._prober.pace.case_s
+        most = int(max((base[name] for name in self._names), default=0))
+        # Under an assumption, a draw may fall back on a scored size, so the least is drawn several times.
+        for halvings in range(1, (most // SMALLEST_RAGGED).bit_length() + 4):
+            if case_s(base) <= QUICK_CASE_S:
+                break
+            smaller = self._add_ragged(self._names, most >> halvings, "holdout")
+            base = smaller if smaller and case_s(smaller) < case_s(base) else base
+        return (
+            self._scored
+            if case_s(base) > QUICK_CASE_S and 0 < case_s(self._scored) < case_s(base) / 2
+            else base
+        )
 
     def _works(self, scalars: Scalars) -> bool:
         return self._proposer.is_allowed(scalars) and self._prober.passes(
@@ -112,7 +132,9 @@ class SizeSearch:
         name, value = names[0], int(start[names[0]])
 
         def works(size: int) -> bool:
-            return self._works(start | dict.fromkeys(names, size))
+            """A size that runs without a fault until it is stopped is no ground for an assumption."""
+            scalars = start | dict.fromkeys(names, size)
+            return self._proposer.is_allowed(scalars) and (self._works(scalars) or self._prober.was_slow)
 
         def odd_multiple(step: int) -> int | None:
             """A size outside the author's range is never run, so it would seem to fail."""
@@ -163,6 +185,8 @@ class SizeSearch:
             if not failed or proposer.nbytes(point) <= self._prober.spare_bytes * 4:
                 if self._add(point, reason):
                     return True
+                if self._prober.was_slow and not failed:
+                    return False
                 failed = failed or (point, self._prober.problem)
         for other, point in paired.items():
             lesser, greater = (other, name) if start < stop else (name, other)
@@ -240,7 +264,12 @@ class SizeSearch:
         for value in tries:
             if self._reach(name, value, own, bases, f"the {end} {name}"):
                 break
-            problem = problem or f"{name}={value} fails. {self._prober.problem[:300]}"
+            why = (
+                "is too slow to simulate. On a GPU, init tries it."
+                if self._prober.was_slow
+                else f"fails. {self._prober.problem[:300]}"
+            )
+            problem = problem or f"{name}={value} {why}"
         if problem and name in self._draft.asked_ranges:
             raise UnfitError(f"{problem} Narrow its range, or mend the starting kernel.")
         if problem:

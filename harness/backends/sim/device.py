@@ -112,6 +112,7 @@ class SimDevice:
         if not is_second:
             self._memory, self._memory_of = GlobalMemory(), _key_of(program)
         execution = Execution(self._memory, self.heartbeat, trial.timed, self._is_lenient)
+        execution.most_work = min(execution.most_work, workload.most_work_s * 1e9)
         written: dict[str, Array] = {}
         failure, poison, state = None, {}, tuple[bytes, ...]()
         try:
@@ -134,7 +135,7 @@ class SimDevice:
             failure = stop.failure
         execution.close()
         printed = execution.printed[:PRINTED_BYTES].decode(errors="ignore")
-        run = Run(time.perf_counter() - started, failure, printed=printed)
+        run = Run(time.perf_counter() - started, failure, printed=printed, work_s=execution.work / 1e9)
         if failure:
             return run
         failure = check_outputs(workload, trial.values, written, poison)

@@ -48,16 +48,17 @@ class Execution:
         self.tallies: list[Tally] = []
         self.grid_barrier: int = 0
         self._heartbeat, self._timed = heartbeat, timed
-        self._work = self._next_heartbeat = 0
+        self.work = self._next_heartbeat = 0
+        self.most_work: float = MOST_WORK
         self._batch: Batch | None = None
 
     def spend(self, work: int) -> None:
         """Charge interpreter work, sending a heartbeat now and then. Raises `Unsupported` past the limit."""
-        self._work += work
-        if self._work >= self._next_heartbeat:
-            self._next_heartbeat = self._work + _WORK_PER_HEARTBEAT
+        self.work += work
+        if self.work >= self._next_heartbeat:
+            self._next_heartbeat = self.work + _WORK_PER_HEARTBEAT
             self._heartbeat(30)
-            if self._work > MOST_WORK:
+            if self.work > self.most_work:
                 advice = "If the case is small, check that the loop at that line ends."
                 raise Unsupported(
                     "a case with this much work", self._batch.line if self._batch else None, advice
@@ -95,7 +96,7 @@ class Execution:
         self.tallies.append(tally)
         size, block_bytes = _batch_size(code, function, kernel, launch)
         room = per_sm * chip.INFO.sm_count
-        size, started, work_before = min(size, room), 0, self._work
+        size, started, work_before = min(size, room), 0, self.work
         # Usually one batch runs at a time. If it waits for other blocks, more start while the chip has room.
         running: list[Scheduler] = []
         while running or started < blocks:
@@ -113,7 +114,7 @@ class Execution:
             if not count and set(states) == {"stuck"}:
                 raise running[0].deadlock()
             running = [each for each, state in zip(running, states, strict=True) if state != "done"]
-            spent = self._work - work_before
+            spent = self.work - work_before
             if not running and spent > MOST_WORK // 10 and spent * blocks // started > 4 * MOST_WORK:
                 raise Unsupported(f"a case with this much work ({blocks} blocks of {launch.kernel})")
 
