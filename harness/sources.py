@@ -2,7 +2,7 @@
 
 from harness.cexpr import c_numbers
 from harness.cexpr.c_types import C_TYPES, element_type_of
-from harness.cexpr.expr import Expression, Node, parse_expression
+from harness.cexpr.expr import Expression, ExpressionError, Node, parse_expression
 from harness.compile import precompiled
 from harness.compile.compiler import Compiler
 from harness.compile.cpu_function import build_cpu_function
@@ -18,10 +18,10 @@ from harness.compile.parsing.outline import (
     Piece,
 )
 from harness.compile.parsing.parser import read_outline
-from harness.compile.parsing.tokens import header_bytes
+from harness.compile.parsing.tokens import header_bytes, is_torch_header
 from harness.compile.source import MAX_SOURCE_BYTES, clean_source
 from harness.launch.arguments import NULL_NAMES, Address, Aggregate, Scalar, resolve_argument
-from harness.launch.constants import split_list
+from harness.launch.constants import Constants, split_list
 from harness.launch.directives import DIRECTIVE_HELP, directive_lines
 from harness.launch.lexer import blanked, scan
 from harness.launch.ptx_entries import read_entries
@@ -49,7 +49,9 @@ __all__ = [
     "Address",
     "Aggregate",
     "Compiler",
+    "Constants",
     "Expression",
+    "ExpressionError",
     "FileOutline",
     "Include",
     "LaunchStep",
@@ -76,6 +78,7 @@ __all__ = [
     "header_bytes",
     "implied_headers",
     "is_host_header",
+    "is_torch_header",
     "language_of",
     "linked_libraries",
     "nvcc_options",

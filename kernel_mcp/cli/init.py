@@ -1,6 +1,7 @@
 """`kernel-mcp init`."""
 
 import functools
+import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -57,7 +58,7 @@ _WAIT = "Trying the kernel on dozens of cases, which can take minutes. --range a
     metavar="FILE",
     help="A file that defines what FILE calls.",
 )
-@click.option("--setup", metavar="CALL", help="A call to make once before the entry, such as 'init(4)'.")
+@click.option("--setup", metavar="CALL", help="A call to make once before the launch, such as 'init(4)'.")
 @click.option("--launch", multiple=True, metavar="RULE", help="Such as '<<<ceil_div(n, 256), 256>>>'.")
 @click.option("--reference-launch", multiple=True, metavar="RULE", help="A CUDA reference's, if it differs.")
 @click.option("--data", multiple=True, metavar="[NAME=]FILE[:KEY]", help="Inputs, and any saved outputs.")
@@ -114,6 +115,9 @@ def init(
     kernel-mcp init scale.cu --entry run_scale --reference scale.cu::scale_cpu --case n=1000000
     kernel-mcp init scale.cu --launch '<<<ceil_div(n, 256), 256>>>' --case n=1000000
     """
+    # So that `timeout` and `kill` remove the drafts, as Ctrl-C does.
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    click.get_current_context().call_on_close(lambda: signal.signal(signal.SIGTERM, before))
     request = SuiteRequest.take(asked)
     kernelbench = request.kernelbench
     if kernel and initial_kernel:

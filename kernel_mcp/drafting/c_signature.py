@@ -8,11 +8,14 @@ from harness.sources import C_TYPES, ParsedArgument, ParsedType, element_type_of
 from harness.task.declarations import BUILT_IN_STRUCTS
 from harness.task.struct_text import Member, struct_definition
 from kernel_mcp.drafting.functions import Chosen
+from kernel_mcp.drafting.meanings import spelled_out
 from kernel_mcp.drafting.options import InitOptions, assignments, read_scalars, read_shapes
 from kernel_mcp.drafting.stated_types import read_stated_types, with_stated_types
 
 _WORD = re.compile(r"\b[A-Za-z_]\w*")
 _COMPLEX = re.compile(r"(?:\w+::)*complex<(float|double)>")
+_NARROW = re.compile(r"c10::Narrow<(\w+)>")
+_ACCESSOR = re.compile(r"at::GenericPackedTensorAccessor<(?P<element>[^,]+), (?P<rank>\d+)")
 _NO_SCALARS = {"ceil_div", "min", "max", "sizeof", "sm_count"}
 
 
@@ -21,8 +24,64 @@ def is_stream(argument: ParsedArgument) -> bool:
 
 
 def passed(of: ParsedType) -> ParsedType:
-    """Return a parameter's type as a task passes it: a `const` reference is a value."""
-    return of.target if of.kind == "reference" and of.target and of.target.is_const else of
+    """Return a parameter's type as a task passes it.
+
+    A reference to a struct or a constant is a value, and PyTorch's narrow floats are CUDA's. An accessor and
+    a pointer to arrays point to their elements.
+    """
+    of = _by_value(of)
+    if accessor := _ACCESSOR.match(of.spelling):
+        return _pointer_to(ParsedType(kind="number", spelling=accessor["element"], is_const=of.is_const))
+    if narrow := _NARROW.fullmatch(of.spelling):
+        return of.model_copy(update={"spelling": narrow[1], "aliases": ()})
+    if of.kind != "pointer" or not (target := of.target):
+        return of
+    while target.array and target.target:
+        target = target.target.model_copy(
+            update={"is_const": target.target.is_const or "const " in target.array}
+        )
+    return _pointer_to(target) if target is not of.target or _NARROW.fullmatch(target.spelling) else of
+
+
+def _by_value(of: ParsedType) -> ParsedType:
+    target = of.target if of.kind == "reference" else None
+    return target if target and (target.is_const or target.kind == "struct") else of
+
+
+def _pointer_to(element: ParsedType) -> ParsedType:
+    element = passed(element)
+    spelling = f"{'const ' * element.is_const}{element.spelling}*"
+    return ParsedType(kind="pointer", spelling=spelling, target=element, size=8, alignment=8)
+
+
+def as_argument(of: ParsedType, name: str) -> str:
+    """Return the expression that gives a parameter of this type what the task passes as `name`."""
+    if of.kind == "enum":
+        return f"static_cast<{of.spelling}>({name})"
+    if of.kind == "pointer" and of.target and of.target.array:
+        return f"(__typeof__({of.target.array})*){name}"
+    return f"({of.spelling}){name}" if of.kind == "pointer" and passed(of) != of else name
+
+
+def needs_host_code(of: ParsedType) -> bool:
+    """Return whether a launch rule cannot pass a parameter of this type."""
+    return bool(_ACCESSOR.match(of.spelling) or (of.target and of.target.array))
+
+
+def accessors(chosen: Chosen, binds: Collection[str], options: InitOptions) -> dict[str, str]:
+    """Return the expression that makes each of PyTorch's accessors from its buffer and its shape."""
+    made = {}
+    for each in (each for each in chosen.arguments if each.name not in binds):
+        if accessor := _ACCESSOR.match(spelling := _by_value(each.type).spelling):
+            own = [entry for entry in options.shapes if entry.partition("=")[0].strip() == each.name]
+            axes, rank = read_shapes(own, [each.name]).get(each.name, []), int(accessor["rank"])
+            if len(axes) != rank:
+                example = ",".join(["AXIS"] * rank)
+                raise TaskError(
+                    f"{each.name} is an accessor of rank {rank}. Give --shape {each.name}={example}."
+                )
+            made[each.name] = f"{spelling}({', '.join([each.name, *axes])})"
+    return made
 
 
 def settle_binds(chosen: Chosen, options: InitOptions) -> dict[str, str]:
@@ -38,7 +97,10 @@ def settle_binds(chosen: Chosen, options: InitOptions) -> dict[str, str]:
             binds[each.name] = "cudaStream_t{}"
         elif each.default and each.name not in named:
             binds[each.name] = each.default
-    return binds
+    return {
+        name: spelled_out(value, {k: v for k, v in binds.items() if k != name})
+        for name, value in binds.items()
+    }
 
 
 def named_by(options: InitOptions) -> set[str]:
@@ -119,6 +181,7 @@ class _Writer:
         """The parameters that are structs."""
 
     def name(self, of: ParsedType, owner: str, is_pointee: bool = False) -> str:
+        of = passed(of) if _NARROW.fullmatch(of.spelling) else of
         if of.kind == "pointer" and of.target and not is_pointee:
             return f"{'const ' * of.target.is_const}{self.name(of.target, owner, True)}*"
         if of.kind == "enum" and of.target:

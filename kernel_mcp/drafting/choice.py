@@ -15,11 +15,11 @@ class Choice(Frozen):
     kernel: str | None = None
     """A kernel, or an instance of a template."""
     entry: str | None = None
-    """A host function, or an instance of a template."""
+    """A host function, or an instance of a template. With a `launch`, it is a kernel that host code must launch."""
     signature: str = ""
     launch: tuple[str, ...] = ()
     binds: dict[str, str] = Field(default_factory=dict)
-    """The expression that is passed for each parameter that is not the task's."""
+    """The expression that is passed for each parameter that is not the task's, or that is made from the task's."""
     defines: tuple[str, ...] = ()
     include_dirs: tuple[str, ...] = ()
     sources: tuple[str, ...] = ()

@@ -24,4 +24,5 @@ def _placed(error: Diagnostic, origin: CodeOrigin) -> str:
     line = error.line - origin.shift
     if 1 <= line <= origin.lines:
         return f"{origin.name}, line {line}: {error.message}"
-    return f"In `{error.text}`, which is written from the options: {error.message}"
+    place = f"`{error.text}`" if error.text else "the launch"
+    return f"In {place}, which is written from the options: {error.message}"

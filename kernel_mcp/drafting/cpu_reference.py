@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from harness.model.errors import TaskError
 from harness.sources import ParsedArgument, ParsedType, build_cpu_function, element_type_of
 from harness.task.signature import Parameter, Signature
-from kernel_mcp.drafting.c_signature import passed
+from kernel_mcp.drafting.c_signature import as_argument, passed
 from kernel_mcp.drafting.cuda_files import absent_functions, define_lines
 from kernel_mcp.drafting.cutting import Cut
 from kernel_mcp.drafting.draft import Draft
@@ -42,7 +42,10 @@ def add_cpu_reference(draft: Draft, source: ParsedSource, name: str) -> None:
         else:
             lines.append(f"auto {scalar.name} = *({wide[0]}*)slots[{len(slots)}];")
             slots[scalar.name] = wide[1]
-    call = f"::{chosen.call}({', '.join(names.get(each) or binds[each] for each in types)})"
+    given = (
+        as_argument(a.type, names[a.name]) if a.name in names else binds[a.name] for a in chosen.arguments
+    )
+    call = f"::{chosen.call}({', '.join(given)})"
     rest = [each for each in signature.pointers.values() if each.name not in slots and not each.is_const]
     if len(rest) == 1 and (returned := element_type_of(chosen.result.spelling)):
         call = f"*({chosen.result.spelling}*)slots[{len(slots)}] = {call}"

@@ -9,44 +9,59 @@ from pathlib import Path
 from harness.model.errors import TaskError
 from harness.sources import entry_name, language_of, read_rule
 from harness.task.table import located
-from kernel_mcp.drafting.c_signature import is_stream, settle_binds, signature_text
+from kernel_mcp.drafting.c_signature import accessors, is_stream, settle_binds, signature_text
 from kernel_mcp.drafting.choice import Choice
 from kernel_mcp.drafting.cpu_reference import add_cpu_reference
 from kernel_mcp.drafting.cuda_files import Cutout, cut_parsed, has_launch_rule, launched_names, parse
 from kernel_mcp.drafting.draft import CodeOrigin, Draft
 from kernel_mcp.drafting.functions import Chosen, ParsedSource, listed, plain_name
+from kernel_mcp.drafting.launching import needs_launcher
+from kernel_mcp.drafting.meanings import constants_meant, expressions_of, names_in, with_meanings
 from kernel_mcp.drafting.options import InitOptions, SourceFile
 from kernel_mcp.drafting.stated_types import read_stated_types, with_stated_types
 
 _HEADER_SUFFIXES = (".h", ".hpp", ".hh", ".hxx", ".cuh", ".inl", ".inc", ".tcc", "")
 _MOST_DESCRIPTION = 600
-_OWN_LAUNCHER = (
-    "If the file has none, write one that takes the kernel's parameters in a new file, and give "
-    "--with NEW.cu --entry NAME in place of --kernel and --launch."
-)
 
 
 def start_cuda_draft(options: InitOptions, file: SourceFile, folder: Path) -> Draft:
     """Return a draft whose starting kernel is cut from `file`. It has a reference too, unless that is in Python."""
     choice = _asked(options, file)
-    source = parse(file, choice, list(read_stated_types(options.types).values()))
+    types, expressions = (
+        list(read_stated_types(options.types).values()),
+        [*expressions_of(options), *options.binds],
+    )
+    source = parse(file, choice, types, expressions)
     other = options.reference if options.reference and not options.reference.is_python else None
     answers = _reference_source(other, options, source) if other and other is not file else None
     chosen = _choose(source, answers, options)
     binds = settle_binds(chosen, options) if chosen else {}
+    is_own = chosen is not None and chosen.function in source.outline.functions
+    can_host = file.folder and choice.launch and not has_launch_rule(source.text)
+    if chosen and is_own and can_host and needs_launcher(source, chosen, binds):
+        choice = choice.model_copy(update={"entry": choice.kernel or chosen.call, "kernel": None})
+        source = parse(file, choice, types, expressions)
+        chosen = source.choose(str(choice.entry), "--kernel")
+    if choice.setup and not choice.entry:
+        raise TaskError("--setup runs before host code. Give --entry, or else --kernel and --launch.")
+    parameters = [each.name for each in chosen.arguments] if chosen else names_in([str(options.signature)])
+    constants = constants_meant(options, source.constants, parameters)
+    options = with_meanings(options, constants)
+    meanings = constants | binds
     if options.signature:
         text = with_stated_types(" ".join(options.signature.split()), options.types)
     else:
         assert chosen
         text = signature_text(chosen, binds, options, source.outline.types)
-    draft = Draft(folder, "", text, {"reference": "reference.cu", "initial": "initial.cu"})
+    draft = Draft(folder, "", text, {"reference": "reference.cu", "initial": "initial.cu"}, meanings=meanings)
     with located("The signature" if options.signature else f"The signature in {file.name}"):
         signature = draft.signature
-    is_own = chosen is not None and chosen.function in source.outline.functions
+    made = accessors(chosen, binds, with_meanings(options, meanings)) if chosen else {}
     draft.choice = choice = choice.model_copy(
         update={
             "signature": text,
-            "binds": {name: value for name, value in binds.items() if name not in signature.argument_names},
+            "binds": {name: value for name, value in binds.items() if name not in signature.argument_names}
+            | made,
             "kernel": choice.kernel or (chosen.call if chosen and is_own and not choice.entry else None),
             "launch": () if has_launch_rule(source.text) else choice.launch,
         }
@@ -83,8 +98,6 @@ def _asked(options: InitOptions, file: SourceFile) -> Choice:
         entry = entry_name(file.text)
     if entry and (options.kernel_name or options.launch):
         raise TaskError("An entry launches its kernels itself. Give --entry, or else --kernel and --launch.")
-    if options.setup and not entry:
-        raise TaskError(f"--setup runs before a launcher, so it needs --entry. {_OWN_LAUNCHER}")
     for define in options.defines:
         if not re.fullmatch(r"[A-Za-z_]\w*(?:\([\w, .]*\))?(?:=.*)?", define):
             raise TaskError(f"Cannot read -D {define[:80]!r}. Write -D NAME or -D NAME=VALUE.")
@@ -217,6 +230,12 @@ def _explain(draft: Draft, source: ParsedSource, cutout: Cutout, chosen: Chosen 
     assert choice
     if cutout.cut.left_out:
         draft.notes.append(f"Left out of {name}, as it is not reached: {listed(cutout.cut.left_out)}.")
+    if choice.entry and choice.launch:
+        draft.notes.append(
+            "A launch rule cannot start it as asked, so initial.cu has a launcher, which nvcc builds."
+        )
+    if cutout.cut.stand_in_line:
+        draft.notes.append("PyTorch's headers have a stand-in, which is among the task's headers.")
     if source.missing:
         draft.notes.append(f"Left out, as they were not found: {listed(source.missing)}.")
     if undefined := listed(cutout.cut.undefined.values()):
@@ -224,18 +243,16 @@ def _explain(draft: Draft, source: ParsedSource, cutout: Cutout, chosen: Chosen 
             f"These are only declared, so calling one aborts: {undefined}. Add its file with --with."
         )
     if variables := cutout.cut.variables:
-        how = "give the call that does with --setup."
-        if choice.setup:
-            how = "--setup must do it."
-        elif not choice.entry:
-            how = f"give its launcher with --entry, and the call that sets them with --setup. {_OWN_LAUNCHER}"
+        how = "--setup must do it." if choice.setup else "give the call that does with --setup."
         draft.notes.append(
             f"It uses {listed(variables)}, which other code in the file may set. If that matters, {how}"
         )
     if chosen:
         own = {each.name: each for each in chosen.arguments}
         defaults = [
-            f"{n}={v}" for n, v in choice.binds.items() if v == own[n].default and not is_stream(own[n])
+            f"{n}={v}"
+            for n, v in choice.binds.items()
+            if n in own and v == own[n].default and not is_stream(own[n])
         ]
         if defaults:
             draft.notes.append(

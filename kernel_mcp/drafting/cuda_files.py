@@ -9,22 +9,35 @@ from harness.model.errors import TaskError
 from harness.sources import blanked, implied_headers, language_of, read_rule, scan
 from harness.task.files import read_text
 from harness.task.signature import Signature, parse_signature
-from kernel_mcp.drafting.c_signature import passed, signature_text
+from kernel_mcp.drafting.c_signature import signature_text
 from kernel_mcp.drafting.choice import Choice
 from kernel_mcp.drafting.cutting import Cut
-from kernel_mcp.drafting.functions import Chosen, ParsedSource, listed, plain_name
+from kernel_mcp.drafting.functions import ParsedSource, listed, plain_name
+from kernel_mcp.drafting.launching import clearing, launch_rule, launcher
+from kernel_mcp.drafting.meanings import names_in
 from kernel_mcp.drafting.options import InitOptions, SourceFile
 
 _LOCAL_HEADER = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([^"\n]+)"', re.MULTILINE)
 _WORD = re.compile(r"\b[A-Za-z_]\w*")
 _DIRECTIVE = re.compile(r"@(?= ?(?:launch|zero|workspace|tensor_map|entry)\b)")
+_STANDARD_HEADERS = {
+    "algorithm": "min max",
+    "cassert": "assert",
+    "cfloat": "FLT_MAX FLT_MIN FLT_EPSILON DBL_MAX DBL_MIN DBL_EPSILON",
+    "cstdint": "int8_t uint8_t int16_t uint16_t int32_t uint32_t int64_t uint64_t uintptr_t",
+    "cstdio": "printf fprintf",
+    "iostream": "cout cerr",
+    "limits": "numeric_limits",
+    "stdexcept": "runtime_error invalid_argument",
+    "type_traits": "is_same is_same_v enable_if enable_if_t conditional conditional_t",
+    "vector": "vector",
+}
 _ABSENT = """void absent_{number}() asm("{symbol}");
 void absent_{number}() {{
     std::fputs("{name} is in another file. Give init that file with --with.\\n", stderr);
     std::abort();
 }}
 """
-_CEIL_DIV = "const auto ceil_div = [](long long a, long long b) { return (a + b - 1) / b; };"
 
 
 @dataclass(frozen=True)
@@ -55,11 +68,19 @@ class Cutout:
         return self.cut.headers()
 
 
-def parse(file: SourceFile, choice: Choice, types: Sequence[str] = ()) -> ParsedSource:
-    """Return the file, parsed for this choice. Its own directives give way to an entry or a new launch."""
+def parse(
+    file: SourceFile, choice: Choice, types: Sequence[str] = (), expressions: Sequence[str] = ()
+) -> ParsedSource:
+    """Return the file, parsed for this choice. Its own directives give way to an entry or a new launch.
+
+    `types` and the constants in `expressions` are looked up in it.
+    """
     if choice.entry or (choice.kernel and choice.launch):
         file = SourceFile(file.name, _DIRECTIVE.sub(" ", file.text), file.folder)
-    return ParsedSource(file, choice, bool(choice.entry), tuple(types), choice.entry or choice.kernel)
+    words = names_in([*choice.launch, *choice.binds.values(), *expressions])
+    return ParsedSource(
+        file, choice, bool(choice.entry), tuple(types), choice.entry or choice.kernel, tuple(words)
+    )
 
 
 def cut_out(file: SourceFile, choice: Choice) -> Cutout:
@@ -72,31 +93,42 @@ def cut_parsed(source: ParsedSource, choice: Choice) -> Cutout:
     options = f"// @options {choice.options}\n" if choice.options else ""
     head = define_lines(choice.defines)
     if choice.entry:
-        chosen = source.choose(choice.entry, "--entry")
-        uses = " ".join([chosen.call, *choice.binds.values(), choice.setup])
-        cut = Cut(source, _WORD.findall(uses))
-        if source.lacks_torch and any(
-            map(cut.mentions, ("getCurrentCUDAStream", "C10_CUDA_KERNEL_LAUNCH_CHECK"))
-        ):
-            head += Path(__file__).with_name("torch_stream.cuh").read_text()
+        chosen = source.choose(choice.entry, "--kernel" if choice.launch else "--entry")
+        uses = _WORD.findall(" ".join([*choice.launch, *choice.binds.values()]))
+        roots = _WORD.findall(f"{chosen.call} {choice.setup}")
+        cut = Cut(source, {*roots, *uses} - ({*signature.argument_names} - {*roots}))
+        head += _host_includes(cut) + cut.stand_in_line
         name = "launch_task" if cut.mentions("launch") else "launch"
         return Cutout(
-            cut, head, f"\n{options}{absent_functions(cut)}{_calling(name, chosen, signature, choice)}"
+            cut,
+            head,
+            f"\n{options}{absent_functions(cut)}{launcher(name, source, chosen, signature, choice)}",
         )
     kernel = source.choose(choice.kernel, "--kernel") if choice.kernel else None
-    rule = "" if has_launch_rule(source.text) else _launch_rule(source, kernel, signature, choice)
+    rule = "" if has_launch_rule(source.text) else launch_rule(source, kernel, signature, choice)
     comments = [each.text for each in scan(source.text).comments] if not rule else []
     # A directive may go on in the comments below it.
     cut = Cut(
         source,
-        _WORD.findall(" ".join([rule, *comments])),
+        {*_WORD.findall(" ".join([rule, *comments]))} - {*signature.argument_names},
         _launched(f"{source.text}\n{rule}"),
         kernel.function if kernel else None,
     )
     code = blanked("\n".join([cut.main_text(), *cut.headers().values()]))
     head += "".join(f"#include <{header}>\n" for header in implied_headers(code))
+    head += cut.stand_in_line
     tail = f"\n{options}{rule}" if options or rule else ""
     return Cutout(cut, head, tail, tuple(choice.zeroed))
+
+
+def _host_includes(cut: Cut) -> str:
+    """Include what a launcher uses of the standard library, and had from a missing header or an including file."""
+    code = "\n".join([cut.main_text(), *cut.headers().values()])
+    return "".join(
+        f"#include <{header}>\n"
+        for header, names in _STANDARD_HEADERS.items()
+        if any(map(cut.mentions, names.split())) and f"<{header}>" not in code
+    )
 
 
 def has_launch_rule(source: str) -> bool:
@@ -129,79 +161,15 @@ def _launched(source: str) -> set[str]:
     return {plain_name(name) for name in (*read_rule(source).kernels, *launched_names(comments))}
 
 
-def _launch_rule(source: ParsedSource, kernel: Chosen | None, signature: Signature, choice: Choice) -> str:
-    if not choice.launch:
-        own = re.search(r"<<<.*?>>>", blanked(source.text), re.DOTALL)
-        launchers = [plain_name(each.name) for each in source.launchers]
-        raise TaskError(
-            f"{source.file.name} has no `// @launch` line. "
-            + (
-                f"Give the function that launches the kernel with --entry: {listed(launchers)}. Or give"
-                if launchers
-                else "Give"
-            )
-            + " its launch, over the kernel's scalars, as in --launch '<<<ceil_div(n, 256), 256>>>'."
-            + (f" Its host code has {own[0][:120]}." if own else "")
-        )
-    name, arguments = signature.kernel_name, signature.argument_names
-    if kernel is None and len(source.kernels) == 1 and not source.kernels[0].template:
-        name = source.kernels[0].name
-    if kernel:
-        name, own_names = kernel.call, [each.name for each in kernel.arguments]
-        if {*own_names} <= {*arguments, *choice.binds}:
-            arguments = [choice.binds.get(each, each) for each in own_names]
-    return "".join(f"// @launch {_whole_launch(each, name, arguments)}\n" for each in choice.launch)
-
-
-def _whole_launch(text: str, name: str, arguments: Sequence[str]) -> str:
-    text = " ".join(text.split()).removeprefix("//").strip().removeprefix("@launch").strip().removesuffix(";")
-    text = text if "<<<" in text else f"<<<{text}>>>"
-    written, _, rest = text.partition("<<<")
-    is_short = not written.strip() or (name.endswith(f"::{written.strip()}"))
-    text = f"{name if is_short else written}<<<{rest}"
-    return f"{text}({', '.join(arguments)})" if text.endswith(">>>") else text
-
-
-def _calling(name: str, chosen: Chosen, signature: Signature, choice: Choice) -> str:
-    """Return the entry point, which takes the task's parameters and calls the author's function."""
-    own = {each.name: passed(each.type) for each in chosen.arguments}
-    if unknown := [each for each in own if each not in (*signature.argument_names, *choice.binds)]:
-        raise TaskError(
-            f"{chosen.name} takes {listed(unknown)}, which the signature lacks. Add each, or give it with --bind."
-        )
-    parameters = [
-        f"{own[each].spelling if each in own and own[each].kind != 'enum' else _plain_type(signature, each)} {each}"
-        for each in signature.argument_names
-    ]
-    arguments = [
-        choice.binds.get(each) or (f"static_cast<{of.spelling}>({each})" if of.kind == "enum" else each)
-        for each, of in own.items()
-    ]
-    body = [f"static const bool is_set_up = ({choice.setup}, true);"] if choice.setup else []
-    body += _clearing(choice.zeroed)
-    body.append(f"::{chosen.call}({', '.join(arguments)});")
-    lines = "".join(f"    {line}\n" for line in body)
-    return f"// @entry {name}\nvoid {name}({', '.join(parameters)}) {{\n{lines}}}\n"
-
-
-def _plain_type(signature: Signature, name: str) -> str:
-    if name in signature.pointers:
-        return "void*"
-    dtype = signature.scalars[name].dtype
-    return {"float32": "float", "float64": "double", "bool": "bool", "int32": "int"}.get(dtype, "long long")
-
-
-def _clearing(sizes: Mapping[str, str]) -> list[str]:
-    lines = [f"cudaMemsetAsync({name}, 0, {size});" for name, size in sizes.items()]
-    return [_CEIL_DIV] * any("ceil_div" in line for line in lines) + lines
-
-
 def zeroing(source: str, outputs: Sequence[str] | Mapping[str, str]) -> str:
     """Return the source with lines that clear these outputs first. For an entry, each comes with its size in bytes."""
     lines = source.split("\n")
     if isinstance(outputs, Mapping) and language_of(source) == "cuda":
-        call = max(number for number, line in enumerate(lines) if line.startswith("    ::"))
-        return "\n".join([*lines[:call], *(f"    {line}" for line in _clearing(outputs)), *lines[call:]])
+        entry = max(number for number, line in enumerate(lines) if line.startswith("// @entry"))
+        call = next(n for n in range(entry, len(lines)) if lines[n].startswith("    ::") or "<<<" in lines[n])
+        return "\n".join(
+            [*lines[:call], *(f"    {line}" for line in clearing(outputs, lines[entry:call])), *lines[call:]]
+        )
     first = read_rule(source).launches[0].line - 1
     marker = "// " if lines[first].lstrip().startswith(("//", "/*")) else ""  # Else it is in a block comment.
     return "\n".join([*lines[:first], *(f"{marker}@zero {name}" for name in outputs), *lines[first:]])

@@ -86,7 +86,11 @@ class Draft:
     False where that failure could as well mean that the outputs are read, or are smaller than guessed.
     """
     guessed_shapes: list[str] = field(default_factory=list)
-    """The written buffers that have neither a given shape nor data."""
+    """The buffers that have neither a given shape nor data."""
+    open_directions: list[str] = field(default_factory=list)
+    """The buffers whose direction only a run of the starting kernel can confirm."""
+    meanings: dict[str, str] = field(default_factory=dict)
+    """What each bound parameter and each constant of the author's file stands for in the options."""
     final_files: dict[str, str] = field(default_factory=dict)
     """The text of `initial.py` or `vendor.py`, where a quicker baseline stands in while the cases are tried."""
     doubts: list[str] = field(default_factory=list)

@@ -16,16 +16,18 @@ from harness.sources import (
     ParsedType,
     clean_source,
     is_host_header,
+    is_torch_header,
     read_outline,
 )
 from kernel_mcp.drafting.choice import Choice
 from kernel_mcp.drafting.options import SourceFile
 
 _NAMED = re.compile(r"(?:::)?(?P<name>\w+(?:::\w+)*)\s*(?P<instance><.*>)?(?::(?P<line>\d+))?")
+_NUMBER = "__kernel_mcp_number<__kernel_mcp_whole({})>"
 _MOST_LISTED = 12
 _OVERLOAD = "kernel_mcp_overload"
 _NO_TORCH = (
-    "A launcher that uses PyTorch's C++ API for more than its stream cannot be an entry. Give its kernel with "
+    "A launcher that uses PyTorch's tensors or dispatch macros cannot be an entry. Give its kernel with "
     "--kernel and --launch, or a Python function that calls it."
 )
 
@@ -56,6 +58,8 @@ class ParsedSource:
     """Types to look up in it."""
     named: str | None = None
     """The function that will be chosen, if that is known. Naming a template's instance here saves a second parse."""
+    words: tuple[str, ...] = ()
+    """Names that may be those of its constants."""
 
     @functools.cached_property
     def text(self) -> str:
@@ -75,9 +79,32 @@ class ParsedSource:
             has_host=self.has_host,
             defines=self.choice.defines,
             include_dirs=[Path(each) for each in self.choice.include_dirs],
-            types=self.types,
+            types=[*self.types, *map(_NUMBER.format, self.words)],
             instances=instances,
         )
+
+    @functools.cached_property
+    def constants(self) -> dict[str, int]:
+        """The value of each of `words` that is an integer constant: a macro, an enumerator or a variable."""
+        defined = {*self.outline.macros, *(each.partition("=")[0] for each in self.choice.defines)}
+        words = [word for word in self.words if word in defined or self._declares(plain_name(word), "device")]
+        found = _numbers(self.outline, words)
+        if opening := self.opening(word for word in words if word not in (*found, *defined)):
+            found = _numbers(self._read([], f"\n{opening}\n"), words) | found
+        return found
+
+    def opening(self, words: Iterable[str]) -> str:
+        """Return the lines that let code at the file's end use these names as the chosen function's namespace does."""
+        if not any(self._declares(plain_name(word), "device", "host") for word in words):
+            return ""
+        own = plain_name(re.sub(r":\d+$", "", self.named or ""))
+        named = [each for each in self.outline.functions if plain_name(each.name) == own] or self.kernels
+        scopes = named[0].name.split("::")[:-1] if named else []
+        return " ".join(f"using namespace ::{'::'.join(scopes[: n + 1])};" for n in range(len(scopes)))
+
+    def _declares(self, name: str, *sides: str) -> bool:
+        files = (file for file in self.outline.files if not file.is_stand_in)
+        return any(name in piece.names and piece.side in sides for file in files for piece in file.pieces)
 
     @property
     def kernels(self) -> list[ParsedFunction]:
@@ -108,21 +135,24 @@ class ParsedSource:
             include.written: f"{include.written} ({Path(file.path).name}, line {include.line})"
             for file in reversed(self.outline.files)
             for include in file.includes
-            if include.is_missing and (self.has_host or not is_host_header(include.written))
+            if include.is_missing
+            and (self.has_host or not (is_host_header(include.written) or is_torch_header(include.written)))
         }
         return sorted(found.values())
 
     @property
     def lacks_torch(self) -> bool:
         """Whether its host code includes a header of PyTorch's, and none was found."""
-        return any(re.match("(?:torch|ATen|c10)/", each) for each in self.missing)
+        return any(map(is_torch_header, self.missing))
 
     @property
     def missing_hint(self) -> str:
         if not self.missing:
             return ""
         return f"These headers were not found: {listed(self.missing)}. " + (
-            _NO_TORCH if self.lacks_torch else "If the code needs one, give its folder with --include."
+            _NO_TORCH
+            if self.lacks_torch and not self.choice.launch
+            else "If the code needs one, give its folder with --include."
         )
 
     def choose(self, written: str, option: str) -> Chosen:
@@ -153,7 +183,11 @@ class ParsedSource:
         if len(types) != len(function.arguments) + 1:
             raise TaskError(f"{where} has a pack of parameters, which have no names. Give a --signature.")
         pairs = zip(function.arguments, types[1:], strict=True)
-        arguments = [each.model_copy(update={"type": real}) for each, real in pairs]
+        # A function's type has lost the `const` of what it takes by value.
+        arguments = [
+            each.model_copy(update={"type": real.model_copy(update={"is_const": each.type.is_const})})
+            for each, real in pairs
+        ]
         return Chosen(function, call, _with_names(arguments), types[0])
 
     def _instance(self, function: ParsedFunction, instance: str) -> tuple[ParsedType, ...] | str:
@@ -202,6 +236,15 @@ _OTHER_SIDE = {
     "host": "{name} is a host function. If it launches the kernel, give it with --entry, and no --launch.",
     "device": "{name} is a function for kernels to call. Give --kernel a __global__ function, or --entry its launcher.",
 }
+
+
+def _numbers(outline: Outline, words: Iterable[str]) -> dict[str, int]:
+    found = {word: outline.types[_NUMBER.format(word)] for word in words}
+    return {
+        word: int(value[1])
+        for word, of in found.items()
+        if isinstance(of, ParsedType) and (value := re.search(r"<(-?\d+)", of.spelling))
+    }
 
 
 def plain_name(name: str) -> str:

@@ -57,7 +57,12 @@ def lay_out(draft: Draft, options: InitOptions) -> None:
             raise TaskError("Saved outputs answer one case. Give one case, or a reference.")
     elif options.reference is None:
         draft.notes.append("There is no reference, so the kernel is its own: candidates must agree with it.")
-    draft.guessed_shapes = [name for name in unshaped if name in written]
+    draft.guessed_shapes = unshaped
+    if not (arrays or reference_parameters(draft)) and "initial.cu" in draft.origins:
+        stated = (*options.outputs, *options.inouts)
+        draft.open_directions = [
+            n for n, each in signature.pointers.items() if not each.is_const and n not in stated
+        ]
     _note_doubts(draft, options, is_saved)
     add_data_case(draft, "performance", scalars, arrays, is_saved=is_saved)
     _fill_values(draft)
@@ -70,6 +75,20 @@ def lay_out(draft: Draft, options: InitOptions) -> None:
         own = scalars | _bound(signature, {}, shapes, held)
         add_data_case(draft, "holdout", rest | own, {**arrays, **held}, is_saved=is_saved)
     draft.can_resize &= not is_saved
+
+
+def set_directions(draft: Draft, options: InitOptions, directions: Mapping[str, Direction]) -> None:
+    """Change the directions of buffers that have no data, and all that followed from the old ones."""
+    for name, direction in directions.items():
+        buffer = draft.buffers[name]
+        buffer.direction = direction
+        if direction == "output":
+            buffer.values = None
+            draft.notes = [note for note in draft.notes if not note.startswith(f"{name} has no data")]
+            draft.guessed_integers = [each for each in draft.guessed_integers if each != name]
+    draft.doubts = []
+    _note_doubts(draft, options, is_saved=False)
+    _fill_values(draft)
 
 
 def mark_static(draft: Draft, options: InitOptions) -> None:

@@ -1,6 +1,7 @@
-"""Makes a task in a hidden folder, which takes its place only once it is checked."""
+"""Makes a task in a temporary folder, which takes its place only once it is checked."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,9 +14,11 @@ from harness.referee import Referee
 from harness.task import Task, load_task
 from kernel_mcp.drafting.checker import DraftChecker
 from kernel_mcp.drafting.compiling import require_compiling
+from kernel_mcp.drafting.directions import settle_directions
 from kernel_mcp.drafting.draft import Draft
 from kernel_mcp.drafting.importers.experiment import InputCases, lay_out_experiment
 from kernel_mcp.drafting.layout import lay_out, mark_static, read_asked_domain
+from kernel_mcp.drafting.meanings import with_meanings
 from kernel_mcp.drafting.options import InitOptions
 from kernel_mcp.drafting.output_shapes import settle_shapes
 from kernel_mcp.drafting.probing import UnfitError
@@ -35,6 +38,7 @@ class Made:
 def draft_kernel(options: InitOptions, manifest: InputCases | None, folder: Path) -> Draft:
     """Draft a task from a kernel, with cases from the options or from an experiment's manifest."""
     draft = start_draft(options, folder)
+    options = with_meanings(options, draft.meanings)
     lay_out_experiment(draft, options, manifest) if manifest else lay_out(draft, options)
     add_torch_vendor(draft)
     return draft
@@ -47,11 +51,14 @@ def make_task(out: Path, options: InitOptions, write: Callable[[Path], Draft], r
     """
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".draft-", dir=out.parent) as hidden:
-            folder = Path(hidden) / out.name
+        # Not beside `out`, where a process that is killed would leave it.
+        with tempfile.TemporaryDirectory(prefix="kernel-mcp-draft-") as scratch:
+            folder = Path(scratch).resolve() / out.name
             folder.mkdir()
             lock, notes = _settle(folder, options, write, referee)
-            folder.rename(out)
+            with tempfile.TemporaryDirectory(prefix=".draft-", dir=out.parent) as near:
+                shutil.move(folder, near)
+                Path(near, out.name).rename(out)
     except OSError as error:
         raise MachineError(f"Cannot write the task to {out}: {error.strerror}.") from error
     if lock is None:
@@ -67,6 +74,8 @@ def _settle(
 
     try:
         draft = write(folder)
+        options = with_meanings(options, draft.meanings)
+        settle_directions(draft, options, referee)
         settle_shapes(draft, referee)
         mark_static(draft, options)
         read_asked_domain(draft, options)

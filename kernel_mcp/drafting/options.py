@@ -13,7 +13,7 @@ from harness.sources import split_list
 from harness.task.domain import Bounds, Domain
 from harness.task.files import read_text
 from harness.task.markdown import without_markdown
-from harness.task.numbers import convert
+from harness.task.numbers import convert, evaluate
 from harness.task.signature import Signature
 from harness.task.table import located, show, suggest
 
@@ -147,7 +147,15 @@ def _number(name: str, text: str) -> int | float:
         try:
             number = float(text if text.lower().endswith("inf") else text.rstrip("fF"))
         except ValueError:
-            number = math.nan
+            return _worked_out(name, text)
     if math.isnan(number):
         raise TaskError(f"{name} cannot be {show(text)}. Give a number.")
     return number
+
+
+def _worked_out(name: str, text: str) -> int | float:
+    """Return the value of a C expression over numbers alone, such as `1 << 20`."""
+    try:
+        return evaluate(text, {})
+    except TaskError:
+        raise TaskError(f"{name} cannot be {show(text)}. Give a number.") from None

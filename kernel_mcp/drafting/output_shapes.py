@@ -18,7 +18,7 @@ def settle_shapes(draft: Draft, referee: Referee) -> None:
     outputs = [name for name in draft.guessed_shapes if draft.buffers[name].direction == "output"]
     is_askable = outputs and draft.settings.get("reference") == "reference.py"
     returned = _returned_shapes(draft, referee) if is_askable else {}
-    for name in draft.guessed_shapes:
+    for name in (name for name in draft.guessed_shapes if draft.buffers[name].direction != "input"):
         buffer = draft.buffers[name]
         is_returned = name in outputs and name in returned
         buffer.shape = returned[name] if is_returned else buffer.shape

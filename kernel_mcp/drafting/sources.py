@@ -12,6 +12,7 @@ from harness.task.python_source import top_level_names
 from kernel_mcp.drafting.arrays import EXPECTED, find_arrays
 from kernel_mcp.drafting.cuda_code import start_cuda_draft
 from kernel_mcp.drafting.draft import Draft
+from kernel_mcp.drafting.meanings import spelled_out
 from kernel_mcp.drafting.options import InitOptions, SourceFile
 from kernel_mcp.drafting.python_cutting import imported_modules, parse_module
 from kernel_mcp.drafting.python_entry import named_reference, own_reference, start_python_draft
@@ -53,7 +54,7 @@ def start_draft(options: InitOptions, folder: Path) -> Draft:
     if options.vendor:
         _add_python(draft, options.vendor, "vendor")
     if options.assume:
-        draft.settings["assume"] = list(options.assume)
+        draft.settings["assume"] = [spelled_out(each, draft.meanings) for each in options.assume]
     return draft
 
 

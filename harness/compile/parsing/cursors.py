@@ -93,7 +93,7 @@ def referenced(cursor: Cursor) -> Iterator[Cursor]:
             yield each.referenced
 
 
-def describe_type(written: Type, depth: int = 0) -> Data:
+def describe_type(written: Type, depth: int = 0, is_member: bool = False) -> Data:
     """Return a `ParsedType`. An array is a pointer, as it is in a parameter."""
     real, aliases = written.get_canonical(), []
     while _kind(written) in (TypeKind.ELABORATED, TypeKind.TYPEDEF):
@@ -107,13 +107,16 @@ def describe_type(written: Type, depth: int = 0) -> Data:
     found: Data = {"kind": "other", "aliases": aliases, "is_const": real.is_const_qualified()}
     source = written if _kind(written) == kind else real
     if kind in (TypeKind.POINTER, TypeKind.LVALUEREFERENCE, *_ARRAYS) and depth < _DEEPEST:
-        target = describe_type(source.element_type if kind in _ARRAYS else source.get_pointee(), depth + 1)
+        pointee = source.element_type if kind in _ARRAYS else source.get_pointee()
+        # A buffer's items hold no pointers, and structs that point to each other would multiply without end.
+        target = describe_type(pointee, _DEEPEST if is_member and _holds_pointers(pointee) else depth + 1)
         target["is_const"] |= kind in _ARRAYS and found["is_const"]
         sign = "&" if kind == TypeKind.LVALUEREFERENCE else "*"
         return found | {
             "kind": "reference" if sign == "&" else "pointer",
             "spelling": f"{'const ' * target['is_const']}{target['spelling']}{sign}",
             "target": target,
+            "array": spelling if kind in _ARRAYS else "",
             "is_const": False,
             "size": 8,
             "alignment": 8,
@@ -131,6 +134,16 @@ def describe_type(written: Type, depth: int = 0) -> Data:
         found["kind"] = "struct"
         found["members"] = list(_members(real, 0, depth)) if found["size"] and depth < _DEEPEST else []
     return found
+
+
+def _holds_pointers(of: Type) -> bool:
+    real = of.get_canonical()
+    fields = real.get_fields() if _kind(real) == TypeKind.RECORD else ()
+    return _kind(real) == TypeKind.POINTER or any(_holds_pointers(field.type) for field in fields)
+
+
+def is_float(of: Type) -> bool:
+    return _kind(of.get_canonical()) in (TypeKind.FLOAT, TypeKind.DOUBLE)
 
 
 def _kind(of: Type) -> TypeKind:
@@ -151,7 +164,7 @@ def _members(record: Type, base: int, depth: int) -> Iterator[Data]:
         if field.is_bitfield():
             continue
         if field.spelling.isidentifier():
-            described = describe_type(element, depth + 1)
+            described = describe_type(element, depth + 1, is_member=True)
             yield {"name": field.spelling, "offset": offset, "dims": dims, "type": described}
         else:
             yield from _members(element.get_canonical(), offset, depth + 1)

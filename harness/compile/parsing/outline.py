@@ -32,6 +32,8 @@ class ParsedType(Frozen):
     target: "ParsedType | None" = None
     """What a pointer or reference refers to, or an enum's integer type."""
     members: tuple[ParsedMember, ...] = ()
+    array: str = ""
+    """For an array, whose kind is `pointer`, its own spelling."""
 
 
 class ParsedArgument(Frozen):
@@ -76,6 +78,8 @@ class Piece(Frozen):
     """Whether it has an effect without being named, as `using namespace` does."""
     is_variable: bool
     """Whether it defines a variable that host code may set."""
+    float_const: int | None
+    """Where its `const` is, if it defines a floating-point constant that could be `constexpr`."""
     launches: bool
     host_members: tuple[Span, ...]
     undefined: dict[str, str]
@@ -101,6 +105,8 @@ class FileOutline(Frozen):
     """The comments with which it opens."""
     is_shadowed: bool
     """Whether a compiler has a header of this name, which it would find before a task's."""
+    is_stand_in: bool
+    """Whether it is ours, in place of PyTorch's headers."""
     pieces: tuple[Piece, ...]
     includes: tuple[Include, ...]
     lasting: tuple[Span, ...]

@@ -43,13 +43,18 @@ class ParsedFile:
         self._code = [t for t in self.tokens if t.kind not in ("comment", "directive") and self._is_active(t)]
 
     def outline(
-        self, pasting: Collection[str], varying: Collection[str], inlined: dict[str, set[str]], has_gaps: bool
+        self,
+        pasting: Collection[str],
+        varying: Collection[str],
+        inlined: dict[str, set[str]],
+        variables: Collection[str],
+        has_gaps: bool,
     ) -> Data:
         """Return a `FileOutline`.
 
         `pasting` are the macros that make new names, and `varying` those that depend on the architecture.
         `inlined` has the names in each header, for one that is included inside a declaration.
-        `has_gaps` says whether some header is missing.
+        `variables` are those outside any function, and `has_gaps` says whether some header is missing.
         """
         declared = sorted(((span_of(each), each) for each in self.declarations), key=lambda pair: pair[0])
         starts = [span[0] for span, _ in declared]
@@ -63,12 +68,14 @@ class ParsedFile:
             mentions = names_in(self.between(start, end))
             if not mentions.isdisjoint(pasting):
                 mentions |= {each.spelling for cursor in own for each in cursors.referenced(cursor)}
+            mentions -= self._hidden(own, variables)
             for include in self.includes:
                 if start < include["span"][0] < end and include["path"]:
                     mentions |= inlined[include["path"]]
             piece = self._declared(own, code) if own else _not_understood(code, has_gaps)
             pieces.append(
                 {"types": [], "is_implicit": False, "is_variable": False, "host_members": [], "undefined": {}}
+                | {"float_const": _float_const(own, code)}
                 | piece
                 | {
                     "span": self._with_comments(start, end),
@@ -107,6 +114,16 @@ class ParsedFile:
         is_constant = kind == CursorKind.VAR_DECL and cursor.type.get_canonical().is_const_qualified()
         is_trivial = kind in cursors.METHODS and (cursor.is_default_method() or cursor.is_deleted_method())
         return "device" if is_constant or is_trivial or head & {"constexpr", "consteval"} else "host"
+
+    def _hidden(self, own: Sequence[Cursor], variables: Collection[str]) -> set[str]:
+        """Return the variables whose names mean a parameter in this function."""
+        if len(own) != 1 or kind_of(own[0]) not in cursors.FUNCTIONS:
+            return set()
+        hidden = {
+            each.spelling for each in children(own[0], CursorKind.PARM_DECL) if each.spelling in variables
+        }
+        used = cursors.referenced(own[0]) if hidden else ()
+        return hidden - {each.spelling for each in used if kind_of(each) != CursorKind.PARM_DECL}
 
     def _is_active(self, token: Token) -> bool:
         return not self._skipped.end_around(token.start)
@@ -182,7 +199,7 @@ class ParsedFile:
             if not cursors.is_method(cursor) and _is_found_by_type(cursor):
                 piece["types"] += _types_named_by(cursor)
                 piece["is_implicit"] = not piece["types"]
-        if not any(piece["names"]) and code[0].text != "static_assert":
+        if not any(piece["names"]) and any(kind_of(each) != CursorKind.STATIC_ASSERT for each in own):
             piece["is_implicit"] = True
         return piece
 
@@ -209,6 +226,19 @@ def _lasts(token: Token) -> bool:
     if token.kind == "directive":
         return not re.match(r"#\s*pragma\s+(?:unroll|omp|nv_exec_check_disable)", token.text)
     return token.kind == "comment" and bool(_OURS.search(token.text))
+
+
+def _float_const(own: Sequence[Cursor], code: Sequence[Token]) -> int | None:
+    is_plain = own and all(
+        kind_of(each) == CursorKind.VAR_DECL
+        and cursors.is_float(each.type)
+        and cursors.marked_side(each) == "host"
+        and not any(kind_of(other) == CursorKind.FUNCTION_DECL for other in cursors.referenced(each))
+        for each in own
+    )
+    if not is_plain or {"extern", "constexpr"} & {token.text for token in code}:
+        return None
+    return next((token.start for token in code if token.text == "const"), None)
 
 
 def _enumerators(cursor: Cursor) -> list[str]:

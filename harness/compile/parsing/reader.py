@@ -16,10 +16,11 @@ from clang.cindex import Cursor, CursorKind
 from harness.compile.parsing import cursors
 from harness.compile.parsing.cursors import Data, children, describe_type, kind_of, span_of
 from harness.compile.parsing.pieces import ParsedFile, decoded, macros_in
-from harness.compile.parsing.tokens import header_bytes, names_in
+from harness.compile.parsing.tokens import header_bytes, is_torch_header, names_in
 from harness.sandbox import landlock
 
 _PRELUDE = Path(__file__).with_name("prelude.h")
+_TORCH = Path(__file__).resolve().with_name("torch_stand_in.cuh")
 _KEEP_GOING = 0x200
 """libclang's flag to go on after a missing header."""
 _PROBE = "__kernel_mcp_probe_"
@@ -52,7 +53,9 @@ class _Reading:
         self._files = {self._main: ParsedFile(self._main, self._source.decode("latin-1"))}
         self._probes: dict[str, Cursor] = {}
         self._collect(self._unit.cursor)
-        self.has_gaps = any(each["is_missing"] for file in self._files.values() for each in file.includes)
+        self.missing = [
+            i["written"] for file in self._files.values() for i in file.includes if i["is_missing"]
+        ]
 
     def to_recode(self) -> set[str]:
         """Return the headers that clang cannot read from the disk."""
@@ -75,17 +78,22 @@ class _Reading:
         while more := {n for file in files for n, _ in macros_in(file.by_architecture(varying))} - varying:
             varying |= more
         inlined = {file.path: names_in(file.tokens) for file in files}
+        variables = {
+            c.spelling for file in files for c in file.declarations if kind_of(c) == CursorKind.VAR_DECL
+        }
         errors = [each for each in self._unit.diagnostics if each.severity >= each.Error]
         self._errors = [(each.location, each.spelling) for each in errors if each.location.file]
         answers = [self._answer(number) for number in range(len(self._asked))]
         types, instances = self._request["types"], self._request["instances"]
         return {
             "files": [
-                file.outline(pasting, varying, inlined, self.has_gaps)
-                | {"is_shadowed": self._is_shadowed(file)}
+                file.outline(pasting, varying, inlined, variables, bool(self.missing))
+                | {"is_shadowed": self._is_shadowed(file), "is_stand_in": file.path == str(_TORCH)}
                 for file in files
             ],
-            "functions": [function for file in files for function in self._functions(file)],
+            "functions": [
+                function for file in files if file.path != str(_TORCH) for function in self._functions(file)
+            ],
             "macros": {name: sorted(body) for name, body in macros.items()},
             "types": dict(zip(types, answers, strict=False)),
             "instances": dict(zip(instances, answers[len(types) :], strict=True)),
@@ -203,8 +211,13 @@ def _outline(request: Data) -> Data:
     recoded: set[str] = set()
     while more := (reading := _Reading(request, recoded)).to_recode() - recoded:
         recoded |= more
+    if not reading.missing:
+        return reading.outline()
     # PyTorch's and cuBLAS's headers bring the narrow floats with them.
-    return (_Reading(request, recoded, ["-include", "cuda_fp8.h"]) if reading.has_gaps else reading).outline()
+    flags = ["-include", "cuda_fp8.h"]
+    if not request["is_confined"] and any(map(is_torch_header, reading.missing)):
+        flags += ["-include", str(_TORCH)]
+    return _Reading(request, recoded, flags).outline()
 
 
 def main() -> None:

@@ -39,6 +39,10 @@ def header_bytes(path: str) -> bytes:
     return decode_text(raw).encode() if b"\0" in raw else raw
 
 
+def is_torch_header(name: str) -> bool:
+    return name.startswith(("torch/", "ATen/", "c10/", "THC/"))
+
+
 def tokenize(text: str) -> list[Token]:
     return [Token(match.lastgroup, match[0], *match.span()) for match in _TOKEN.finditer(text)]
 

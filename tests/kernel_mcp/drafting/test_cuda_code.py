@@ -213,7 +213,7 @@ def test_every_error_is_told_at_once_with_its_file_and_line(drafted):
         ({"kernel_name": "run"}, "run is a host function. If it launches the kernel, give it with --entry"),
         ({"launch": []}, "Give the function that launches the kernel with --entry: run"),
         ({"entry": "run"}, "Give --entry, or else --kernel and --launch"),
-        ({"setup": "load()"}, "give --with NEW.cu --entry NAME in place of --kernel and --launch"),
+        ({"setup": "load()", "launch": []}, "Give --entry, or else --kernel and --launch"),
         ({"defines": ["1x"]}, "Write -D NAME or -D NAME=VALUE"),
     ],
 )

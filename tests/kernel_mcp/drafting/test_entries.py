@@ -121,7 +121,7 @@ def test_a_launcher_in_a_whole_program_becomes_a_task_with_its_cpu_function_as_t
 @pytest.mark.parametrize(
     ("launcher", "cause"),
     [
-        ("void run(torch::Tensor x) { }", "A launcher that uses PyTorch's C++ API for more than its stream"),
+        ("void run(torch::Tensor x) { }", "A launcher that uses PyTorch's tensors or dispatch macros"),
         ("void run(float** rows, int n) { }", "rows points to float*"),
     ],
 )

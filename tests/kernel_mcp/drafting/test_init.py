@@ -124,8 +124,10 @@ def test_a_kernel_that_differs_from_its_reference_fails_and_leaves_nothing(init)
 def test_a_kernel_that_reads_its_output_is_never_turned_into_one_that_does_not(init):
     write(scale_cu=SCALE.replace("y[i] = ", "y[i] += "))
     words = ("scale.cu", *LAUNCH, "--case", "n=64,by=2")
-    assert "give --inout y" in init(*words, exit_code=1)
-    _, made = init(*words, "--inout", "y")
+    said, made = init(*words)
+    assert "y is taken for inout" in said
+    assert made["buffers"]["y"]["direction"] == "inout"
+    assert "@zero" not in Path("made/initial.cu").read_text()
     assert made["buffers"]["y"]["values"] == "normal(0, 1)"
     assert made["domain"]["by"] == [-8, 8]
 

@@ -1,0 +1,123 @@
+"""What projects' files have around a kernel: constants, PyTorch's helpers, and headers for the host."""
+
+import re
+
+import numpy as np
+import pytest
+
+from harness.model.errors import TaskError
+from kernel_mcp.drafting.cuda_files import cut_out
+from kernel_mcp.drafting.options import SourceFile
+from kernel_mcp.drafting.origin import Origin
+from tests.kernel_mcp.drafting.test_cuda_code import TWICE, drafted, types_of  # noqa: F401
+from tests.kernel_mcp.drafting.test_entries import write
+from tests.kernel_mcp.host_sources import require
+
+
+def rule_of(draft):
+    return re.search("@launch (.*)", draft.get("initial.cu"))[1]
+
+
+def test_bound_parameters_and_constants_stand_in_any_option(drafted):  # noqa: F811
+    files = {
+        "a.cu": f'#include "sizes.h"\n#define PAD 2\nnamespace app {{\nconst int threads = 2 * WARP;\n{TWICE}\n}}',
+        "sizes.h": "#ifndef WARP\n#define WARP 32\n#endif\n",
+    }
+    draft = drafted(
+        files,
+        launch=["<<<(std::max(n / threads, 1), 1), threads, 0 * PAD, stream>>>"],
+        binds=["n=rows * WARP"],
+        cases=["rows=1 << 2, WARP=32"],
+        shapes=["x=n + PAD", "y=n"],
+        assume=["n % threads == 0"],
+    )
+    assert rule_of(draft) == "app::twice<<<dim3(max((rows * 32) / 64, 1), 1), 64, 0 * PAD>>>(x, y, rows * 32)"
+    task = draft.save()
+    assert [each.shape for each in task.cases[0].buffers] == [(130,), (128,)]
+    assert dict(task.cases[0].scalars) == {"rows": 4}
+    assert draft.assume == ["(rows * 32) % 64 == 0"]
+    with pytest.raises(TaskError, match="WARP is no parameter, but a constant of the file, where it is 32"):
+        drafted(files, cases=["n=64,WARP=16"])
+
+
+def test_a_parameter_hides_a_constant_of_its_name_and_one_float_may_be_made_from_another(drafted):  # noqa: F811
+    head = "const int n = 7;\nconst float pi = 3.14f;\nconst float tau = 2 * pi;\n"
+    code = drafted({"a.cu": head + TWICE.replace("2 *", "tau *")}).get("initial.cu")
+    assert "n = 7" not in code
+
+
+def test_host_headers_and_tangled_structs_around_a_kernel_do_no_harm(drafted):  # noqa: F811
+    pointers = " ".join(f"Node* next{number};" for number in range(40))
+    files = {
+        "src/a.cu": f'#include <thrust/sort.h>\n#include "../base/all.h"\n{TWICE.replace("2 *", "FACTOR * one() *")}',
+        "base/all.h": f"""#include <cub/device/device_scan.cuh>
+#include "assert.h"
+#include "platform.h"
+#ifdef __GNUC__
+__device__ inline float one() {{ return 1; }}
+#else
+__device__ inline float unit() {{ return 1; }}
+__device__ inline float one() {{ return unit(); }}
+#endif
+struct Node {{ {pointers} }};
+inline void walk(Node from) {{}}
+""",
+        "base/assert.h": "#define FACTOR 2\n",
+        "base/platform.h": "#ifndef __linux__\n#error unknown platform\n#endif\n",
+    }
+    assert types_of(drafted(files)) == {"x": "float32*", "y": "float32*", "n": "int32"}
+
+
+def test_pytorchs_types_and_helpers_compute_what_they_do_there(init):
+    source = """#include <ATen/ATen.h>
+#define C10_WARP_SIZE 32
+template <class T> __device__ T THCCeilDiv(T a, T b) { return 1; }
+template <class T> __global__ void k(const T* x, T* y, T by) {
+    CUDA_KERNEL_LOOP(i, C10_WARP_SIZE * THCCeilDiv(5, 2)) {
+        T square = __ldg(x + i) * x[i];
+        at::acc_type<T, true> other = WARP_SHFL_XOR(square, 1);
+        y[i] = square < 0.5 ? -by : T(other * by + 1);
+    }
+}
+"""
+    reference = """import numpy as np
+def reference(x, by):
+    square = x * x
+    other = square[np.arange(32) ^ 1].astype(np.float32)
+    return np.where(square < 0.5, -by, other * by + 1)
+"""
+    write({"k.cu": source, "ref.py": reference})
+    said, made = init(
+        *("k.cu", "--kernel", "k<at::Half>", "--launch", "<<<1, 32>>>", "--reference", "ref.py"),
+        *("--case", "by=2", "--shape", "x=32", "--shape", "y=32", "--fixed", "by,x"),
+    )
+    assert made["signature"] == "__global__ void k(const __half* x, __half* y, __half by)"
+    assert "Wrote and checked" in said
+
+
+HOSTED = """#include <torch/extension.h>
+#define BLOCKS(n) (((n) + 7) / 8)
+namespace app {
+__constant__ float offset;
+void load(float value) { TORCH_CHECK(value > 0, "no"); cudaMemcpyToSymbol(offset, &value, 4); std::cout << ""; }
+__global__ void k(const torch::PackedTensorAccessor32<float, 2, torch::RestrictPtrTraits> x, float y[][3]) {
+    int row = blockIdx.x * 8 + threadIdx.x;
+    for (int i = 0; row < x.size(0) && i < x.size(1); ++i) y[row][i] = x[row][2 - i] + offset;
+}
+}
+"""
+
+
+def test_init_writes_the_launcher_that_a_setup_an_accessor_or_a_macro_needs(drafted, manager):  # noqa: F811
+    require("cuda")
+    asked = {"launch": ["<<<BLOCKS(rows), min(8, rows)>>>"], "setup": "load(5)", "cases": ["rows=11"]}
+    draft = drafted({"a.cu": HOSTED}, shapes=["x=rows,3", "y=rows,3"], **asked)
+    assert draft.signature_text == "__global__ void k(const float* x, float* y, int rows)"
+    draft.put("reference.py", "def reference(x):\n    return x[:, ::-1] + 5\n")
+    draft.settings["reference"] = "reference.py"
+    task, referee = draft.save(), manager.referee
+    found = referee.baseline_error(task, task.cases[0], referee.baseline(task))
+    assert np.isclose(found.outputs["y"].largest, 0)
+    # The gate makes the same of the file.
+    file = SourceFile.read(draft.source_file)
+    assert cut_out(file, Origin.of(task).choice_for(file, "")).source == draft.get("initial.cu")
