@@ -105,7 +105,7 @@ def graph_spans_us(events: Sequence[Mapping[str, Any]]) -> list[float]:
 
 
 def time_as_graph(kind: SuiteKernel, device: DeviceInfo) -> float:
-    """Return the median microseconds of the call as a CUDA graph, from a cold L2. Run it in a new process."""
+    """Return the median microseconds of the call as a CUDA graph, from a cold L2. Run it in another process."""
     assert device.uuid
     os.environ["CUDA_VISIBLE_DEVICES"] = device.uuid
     import torch
@@ -115,8 +115,7 @@ def time_as_graph(kind: SuiteKernel, device: DeviceInfo) -> float:
     inputs = draw_inputs(task, case, np.random.default_rng())
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         call = _launcher(kind, device, Path(folder)) if kind.path.suffix == ".cu" else _function(kind)
-        # Kept until the process ends, so that nobody is timed while its context is torn down.
-        with GpuLock(device.uuid, lambda _: None).held(keep=lambda: True):
+        with GpuLock(device.uuid, lambda _: None).held_for_long():
             named: dict[str, Any] = {
                 b.name: torch.empty(b.shape, dtype=getattr(torch, b.dtype), device="cuda")
                 for b in case.buffers
@@ -191,8 +190,7 @@ def main() -> None:
         print(f"{kind.name:<25} {status:<14} {time.monotonic() - started:5.1f} s  {ending}", flush=True)
 
     def compare(kind: SuiteKernel, ours: CaseTime, device: DeviceInfo) -> None:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            graph_us = process.submit(time_as_graph, kind, device).result()
+        graph_us = grapher.submit(time_as_graph, kind, device).result()
         graphs[kind.name] = 1e3 * ours.latency_ms, 1e3 * (ours.graph_ms or ours.latency_ms), graph_us
         print(f"{kind.name:<25} score, estimate and graph, in µs: {graphs[kind.name]}", flush=True)
 
@@ -209,7 +207,8 @@ def main() -> None:
                     report(kind, Ending("exception", traceback.format_exc(limit=-3)[-1500:]), started)
 
     slowest_first = sorted(chosen, key=lambda kind: kind.name not in ("load_inline", "thrust_sort"))
-    with ThreadPoolExecutor(options.jobs) as pool:
+    grapher = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    with grapher, ThreadPoolExecutor(options.jobs) as pool:
         list(pool.map(try_task, dict.fromkeys(kind.task_folder for kind in slowest_first)))
 
     if graphs:
