@@ -150,9 +150,12 @@ class Referee:
         """Return what a job needs of a locked task, for a caller with a job of its own."""
         return self._builder.eval_context(lock)
 
-    def lock(self, folder: Path) -> LockedTask:
-        """Copy, check and calibrate a task. The same files on the same model of device are locked only once."""
-        return lock_task(self._builder, folder)
+    def lock(self, folder: Path, *, with_vendor: bool = True) -> LockedTask:
+        """Copy, check and calibrate a task. The same files on the same model of device are locked only once.
+
+        Without `with_vendor`, timing the vendor call is left to a later call.
+        """
+        return lock_task(self._builder, folder, with_vendor=with_vendor)
 
     def require_room(self, task: Task) -> None:
         """Raise unless every case fits on the device, and the task's value sets on the disk."""

@@ -23,7 +23,7 @@ from harness.task.value_sets import PRACTICE
 from harness.task.vendor import Vendor
 
 
-def lock_task(builder: Builder, folder: Path) -> LockedTask:
+def lock_task(builder: Builder, folder: Path, *, with_vendor: bool = True) -> LockedTask:
     """Copy, check and calibrate a task. The same files on the same model of device are locked only once."""
     store, device = builder.store, builder.devices.info
     stored = store_task(load_task(folder), store / "tasks")
@@ -42,7 +42,7 @@ def lock_task(builder: Builder, folder: Path) -> LockedTask:
                 raise
         lock = LockedTask.model_validate_json(record.read_bytes())
         # Tried again for each new session, as the library may have been installed since.
-        if load_locked_task(store, lock).vendor and not (lock.vendor and lock.vendor.speedup):
+        if with_vendor and load_locked_task(store, lock).vendor and not (lock.vendor and lock.vendor.speedup):
             context = builder.eval_context(lock)
             vendor = measure_vendor(builder.devices, context, context.control, values / PRACTICE, builder)
             lock = lock.model_copy(update={"vendor": vendor})

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 
 from harness.model.dtypes import ELEMENT_TYPES
@@ -67,10 +68,14 @@ class DraftChecker:
             )
             draft.notes.append(f"It is not fully checked. {prober.unchecked}")
             return None
+        # A vendor call that no case was tried with is torch.compile, which is slow, and is timed in the session.
+        lock = functools.partial(
+            self._referee.lock, task.folder, with_vendor="vendor.py" not in draft.final_files
+        )
         try:
-            return self._referee.lock(task.folder)
+            return lock()
         except HoldoutError:  # Each passed a moment ago, so this may be one unlucky draw.
-            return self._referee.lock(task.folder)
+            return lock()
 
     def _propose_cases(self) -> None:
         draft, prober, proposer = self._draft, self._prober, self._proposer

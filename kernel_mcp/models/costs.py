@@ -92,7 +92,8 @@ def profile_calls(user: UserModel, sites: Sequence[CallSite], calls: Sequence[Pi
             return site.function(*args, **kwargs)
 
     kinds = torch.profiler.ProfilerActivity
-    with torch.profiler.profile(activities=[kinds.CPU, *[kinds.CUDA] * user.is_on_gpu]) as profile:
+    watched = [kinds.CPU, *[kinds.CUDA] * user.is_on_gpu]
+    with torch.profiler.profile(activities=watched, acc_events=True) as profile:
         with intercepting(sites, around), user.running():
             for arguments in user.inputs:
                 run(user.model, arguments)
