@@ -13,7 +13,7 @@ from kernel_mcp.drafting.c_signature import signature_text
 from kernel_mcp.drafting.choice import Choice
 from kernel_mcp.drafting.cutting import Cut
 from kernel_mcp.drafting.functions import ParsedSource, listed, plain_name
-from kernel_mcp.drafting.launching import clearing, launch_rule, launcher
+from kernel_mcp.drafting.launching import HELPERS, clearing, launch_rule, launcher
 from kernel_mcp.drafting.meanings import names_in
 from kernel_mcp.drafting.options import InitOptions, SourceFile
 
@@ -110,7 +110,7 @@ def cut_parsed(source: ParsedSource, choice: Choice) -> Cutout:
     # A directive may go on in the comments below it.
     cut = Cut(
         source,
-        {*_WORD.findall(" ".join([rule, *comments]))} - {*signature.argument_names},
+        {*_WORD.findall(" ".join([rule, *comments]))} - {*signature.argument_names, *HELPERS},
         _launched(f"{source.text}\n{rule}"),
         kernel.function if kernel else None,
     )

@@ -14,7 +14,7 @@ from kernel_mcp.drafting.meanings import NAME, names_in, spelled_out
 _IN_A_RULE = re.compile(
     r"ceil_div|(?:std::)?(?:min|max)|sizeof|dim3|make_\w+|cluster|if|u?int\w*|float|double"
 )
-_HELPERS = {
+HELPERS = {
     "ceil_div": "const auto ceil_div = [](long long a, long long b) { return (a + b - 1) / b; };",
     "min": "const auto min = [](auto a, auto b) { return b < a ? b : a; };",
     "max": "const auto max = [](auto a, auto b) { return a < b ? b : a; };",
@@ -114,7 +114,7 @@ def launcher(name: str, source: ParsedSource, chosen: Chosen, signature: Signatu
     used = {*names_in([*choice.launch, *choice.binds.values()])} - {*signature.argument_names}
     body = [opening] if (opening := source.opening([*used, *names_in([choice.setup])])) else []
     body += [f"static const bool is_set_up = ({choice.setup}, true);"] if choice.setup else []
-    body += [line for helper, line in _HELPERS.items() if helper in used]
+    body += [line for helper, line in HELPERS.items() if helper in used]
     body += [*clearing(choice.zeroed, body), *(f"{call};" for call in calls)]
     lines = "".join(f"    {line}\n" for line in body)
     return f"// @entry {name}\nvoid {name}({', '.join(parameters)}) {{\n{lines}}}\n"
@@ -130,5 +130,5 @@ def _plain_type(signature: Signature, name: str) -> str:
 def clearing(sizes: Mapping[str, str], before: Sequence[str]) -> list[str]:
     """Return the lines that clear outputs of these sizes in bytes, to follow the lines `before`."""
     used, has = names_in(sizes.values()), {line.strip() for line in before}
-    helpers = [line for helper, line in _HELPERS.items() if helper in used and line not in has]
+    helpers = [line for helper, line in HELPERS.items() if helper in used and line not in has]
     return helpers + [f"cudaMemsetAsync({name}, 0, {size});" for name, size in sizes.items()]

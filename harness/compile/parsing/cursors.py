@@ -82,6 +82,18 @@ def qualified_name(cursor: Cursor) -> str:
     return "::".join(reversed(names))
 
 
+def scopes_of(cursor: Cursor) -> set[str]:
+    """Return the namespaces in which a declaration is written, less those that are open to the code around."""
+    names, parent = set(), cursor.lexical_parent
+    while parent and kind_of(parent) != CursorKind.TRANSLATION_UNIT:
+        if kind_of(parent) == CursorKind.NAMESPACE and not cindex.conf.lib.clang_Cursor_isInlineNamespace(
+            parent
+        ):
+            names.add(parent.spelling)
+        parent = parent.lexical_parent
+    return names - {""}
+
+
 def referenced(cursor: Cursor) -> Iterator[Cursor]:
     """Yield the declarations that the code under a cursor refers to."""
     pending = [cursor]
@@ -140,6 +152,10 @@ def _holds_pointers(of: Type) -> bool:
     real = of.get_canonical()
     fields = real.get_fields() if _kind(real) == TypeKind.RECORD else ()
     return _kind(real) == TypeKind.POINTER or any(_holds_pointers(field.type) for field in fields)
+
+
+def is_number(of: Type) -> bool:
+    return _kind(of.get_canonical()).value in _NUMBERS
 
 
 def is_float(of: Type) -> bool:

@@ -72,6 +72,8 @@ class Piece(Frozen):
     """Code that mentions one of these may need it."""
     types: tuple[str, ...]
     """So may code that has one of these types, which is how operators and traits are found."""
+    scopes: tuple[str, ...] = ()
+    """The namespaces that code must name, or be in, to find it."""
     mentions: tuple[str, ...]
     side: Side
     is_implicit: bool
@@ -113,6 +115,8 @@ class FileOutline(Frozen):
     """What stays when the code around it goes: preprocessor lines, and comments that are directives."""
     mentions: tuple[str, ...]
     """The names in code that only another GPU architecture compiles."""
+    skipped: tuple[Span, ...]
+    """What its `#if` lines leave out, unless another architecture would compile some of that."""
 
 
 class Outline(Frozen):

@@ -35,9 +35,10 @@ class ParsedFile:
         """Sort the tokens into code and the rest."""
         active = sorted({*self.active, *(each.location.offset for each in self.declarations)})
         # The second inclusion of a header may skip what the first compiled.
-        self._skipped = Spans(
-            [s for s in skipped if bisect.bisect_right(active, s[0]) == bisect.bisect_left(active, s[1])]
-        )
+        self._skipped_spans = [
+            s for s in skipped if bisect.bisect_right(active, s[0]) == bisect.bisect_left(active, s[1])
+        ]
+        self._skipped = Spans(self._skipped_spans)
         self.tokens = tokenize(self.text)
         self._starts = [token.start for token in self.tokens]
         self._code = [t for t in self.tokens if t.kind not in ("comment", "directive") and self._is_active(t)]
@@ -85,15 +86,16 @@ class ParsedFile:
             )
         opening = self.tokens[: next((n for n, t in enumerate(self.tokens) if t.kind != "comment"), 0)]
         lasting = [t for t in self.tokens if _lasts(t)] + opening
+        spans = Spans([each["span"] for each in pieces])
+        elsewhere = list(self._for_other_architectures(spans, varying))
         return {
             "path": self.path,
             "comment": decoded(self.text[: opening[-1].end]) if opening else "",
             "pieces": pieces if self.declarations else [],
             "includes": self.includes,
             "lasting": [(token.start, token.end) for token in lasting],
-            "mentions": sorted(
-                names_in(list(self._for_other_architectures(Spans([p["span"] for p in pieces]), varying)))
-            ),
+            "mentions": sorted(names_in(elsewhere)),
+            "skipped": [] if elsewhere else self._skipped_spans,
         }
 
     def between(self, start: int, end: int) -> list[Token]:
@@ -133,6 +135,8 @@ class ParsedFile:
         spans = []
         for scope in self.scopes:
             start, end = span_of(scope)
+            if end <= macro_uses.end_around(start):  # One macro writes all of it, and goes or stays whole.
+                continue
             inside = [t for t in self.between(start, end) if t.kind != "comment" and self._is_active(t)]
             is_linkage = kind_of(scope) == CursorKind.LINKAGE_SPEC
             own = (
@@ -182,6 +186,8 @@ class ParsedFile:
         sides = {self.side_of(each) for each in own}
         side = next(each for each in ("kernel", "device", "host") if each in sides)
         piece: Data = {"side": side, "names": [], "types": [], "host_members": [], "undefined": {}}
+        if not any(map(_specialises_a_library, own)):
+            piece["scopes"] = sorted(set.intersection(*map(cursors.scopes_of, own)))
         for cursor in own:
             kind = kind_of(cursor)
             piece["names"] += [(cursor.semantic_parent if cursors.is_method(cursor) else cursor).spelling]
@@ -204,6 +210,9 @@ class ParsedFile:
         return piece
 
     def _host_members(self, record: Cursor) -> Iterator[tuple[int, int]]:
+        for friend in children(record, CursorKind.FRIEND_DECL):
+            if any(self.side_of(each) == "host" for each in children(friend, *cursors.FUNCTIONS)):
+                yield span_of(friend)
         for member in children(record, *cursors.METHODS, *cursors.CLASSES, CursorKind.FUNCTION_TEMPLATE):
             if kind_of(member) in cursors.CLASSES:
                 yield from self._host_members(member)
@@ -262,8 +271,11 @@ def _calls_own_function(variable: Cursor) -> bool:
 
 def _is_found_by_type(cursor: Cursor) -> bool:
     """Return whether this is an operator, or specialises a library's template."""
-    if kind_of(cursor) in cursors.FUNCTIONS and re.match(r"operator\W", cursor.spelling):
-        return True
+    is_operator = kind_of(cursor) in cursors.FUNCTIONS and re.match(r"operator\W", cursor.spelling)
+    return bool(is_operator) or _specialises_a_library(cursor)
+
+
+def _specialises_a_library(cursor: Cursor) -> bool:
     primary = cindex.conf.lib.clang_getSpecializedCursorTemplate(cursor)
     return primary is not None and bool(primary.location.is_in_system_header)
 
@@ -274,7 +286,8 @@ def _types_named_by(cursor: Cursor) -> list[str]:
         for part in (cursor, *children(cursor, CursorKind.PARM_DECL))
         for name in children(part, *_TYPE_NAMES)
     )
-    return [n.referenced.spelling for n in names if kind_of(n.referenced) not in cursors.TEMPLATE_PARAMETERS]
+    types = (name.referenced for name in names if not cursors.is_number(name.type))
+    return [each.spelling for each in types if kind_of(each) not in cursors.TEMPLATE_PARAMETERS]
 
 
 def _not_understood(code: Sequence[Token], has_gaps: bool) -> Data:

@@ -47,9 +47,10 @@ def test_a_parameter_hides_a_constant_of_its_name_and_one_float_may_be_made_from
 
 
 def test_host_headers_and_tangled_structs_around_a_kernel_do_no_harm(drafted):  # noqa: F811
+    kernel = TWICE.replace("2 *", "size_t(FACTOR) * sizeof(math::Two) * one() *")
     pointers = " ".join(f"Node* next{number};" for number in range(40))
     files = {
-        "src/a.cu": f'#include <thrust/sort.h>\n#include "../base/all.h"\n{TWICE.replace("2 *", "FACTOR * one() *")}',
+        "src/a.cu": f'#include <thrust/sort.h>\n#include "../base/all.h"\n{kernel}',
         "base/all.h": f"""#include <cub/device/device_scan.cuh>
 #include "assert.h"
 #include "platform.h"
@@ -61,9 +62,21 @@ __device__ inline float one() {{ return unit(); }}
 #endif
 struct Node {{ {pointers} }};
 inline void walk(Node from) {{}}
+inline namespace v2 {{ namespace math {{ struct Two {{ friend void show(std::string) {{}} }}; }} }}
 """,
         "base/assert.h": "#define FACTOR 2\n",
-        "base/platform.h": "#ifndef __linux__\n#error unknown platform\n#endif\n",
+        "base/platform.h": """#ifndef __linux__
+#error unknown platform
+#endif
+#ifdef __EDG__
+std::string compiler();
+#endif
+#define FLAG(name) namespace flags { std::string name; } using flags::name
+FLAG(verbose);
+struct Label { std::string text; };
+__device__ Label operator+(Label, size_t);
+namespace words { __device__ Label one(Label); }
+""",
     }
     assert types_of(drafted(files)) == {"x": "float32*", "y": "float32*", "n": "int32"}
 
