@@ -27,6 +27,7 @@ from kernel_mcp.drafting.options import (
 from kernel_mcp.drafting.sources import reference_parameters
 
 Arrays = Mapping[str, DataArray]
+_DWARFED = 100
 
 
 def lay_out(draft: Draft, options: InitOptions) -> None:
@@ -276,7 +277,10 @@ def _shape(
         like = next((each for each in draft.signature.pointers if each in known), None)
         if like and not draft.signature.pointers[name].is_const:
             return known[like]
-        return list(sizes) if len(sizes) == 1 else None
+        # A step or a count of iterations beside it is far smaller than a length.
+        lengths = [each for each in sizes if sizes[each] * _DWARFED >= max(sizes.values())]
+        is_flat = len(sizes) == 1 or all(shape == lengths for shape in known.values())
+        return lengths if len(lengths) == 1 and is_flat else None
     if len(sizes) == 1 and math.prod(array.shape) in sizes.values():
         return list(sizes)
     shape = []

@@ -18,6 +18,10 @@ def settle_shapes(draft: Draft, referee: Referee) -> None:
     outputs = [name for name in draft.guessed_shapes if draft.buffers[name].direction == "output"]
     is_askable = outputs and draft.settings.get("reference") == "reference.py"
     returned = _returned_shapes(draft, referee) if is_askable else {}
+    inputs = [name for name in draft.guessed_shapes if draft.buffers[name].direction == "input"]
+    if inputs and len(size_scalars(draft.signature)) > 1:
+        shapes = ", ".join(f"{name} as [{', '.join(draft.buffers[name].shape)}]" for name in inputs)
+        draft.notes.append(f"No --shape was given, so it takes {shapes}.")
     for name in (name for name in draft.guessed_shapes if draft.buffers[name].direction != "input"):
         buffer = draft.buffers[name]
         is_returned = name in outputs and name in returned

@@ -134,3 +134,10 @@ def test_init_writes_the_launcher_that_a_setup_an_accessor_or_a_macro_needs(draf
     # The gate makes the same of the file.
     file = SourceFile.read(draft.source_file)
     assert cut_out(file, Origin.of(task).choice_for(file, "")).source == draft.get("initial.cu")
+
+
+def test_a_length_is_told_from_a_step_only_where_it_dwarfs_it(drafted):  # noqa: F811
+    files = {"a.cu": TWICE.replace("int n", "int n, int step")}
+    assert drafted(files, cases=["n=4096,step=3"]).buffers["x"].shape == ["n"]
+    with pytest.raises(TaskError, match="The size of x, y is not known"):
+        drafted(files, cases=["n=4096,step=64"])
