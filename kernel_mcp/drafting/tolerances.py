@@ -14,6 +14,7 @@ from kernel_mcp.drafting.draft import Draft, DraftCase
 _ROOM = 4
 _STRAY = 8
 """A proposed case with this many times the error of the author's own has met a bug, not rounding."""
+_NEARLY_ALL, _ABOUT_HALF = 0.98, 0.6
 _ROUNDING = (
     " If it is rounding after all, give atol. A reference that is not in float64 may be the inexact one."
 )
@@ -55,6 +56,8 @@ class Tolerances:
 
     def __init__(self, draft: Draft, atol: float | None, rtol: float | None) -> None:
         self._draft = draft
+        self._first: Measured | None = None
+        """The first of the author's cases that could be run."""
         self._floats = {
             name: _Output(draft, name, atol, rtol)
             for name, buffer in draft.buffers.items()
@@ -83,6 +86,7 @@ class Tolerances:
 
     def settle(self, own: Sequence[Measured], scored: Case) -> None:
         """Choose what the author left open, from the errors on the author's cases or on a smaller one."""
+        self._first = next((each for each in own if each.found.outputs), None)
         for output in self._floats.values():
             output.settle([each for each in own if each.found.outputs], scored)
 
@@ -101,6 +105,8 @@ class Tolerances:
         for name, deviation in probe.found.outputs.items():
             if name not in self._floats and deviation.excess:
                 return _differs(deviation)
+        if not usual and (name := self._left_unfinished(probe)):
+            return f"The starting kernel leaves much of {name} as it was, which it does not at your sizes."
         for name, output in self._floats.items():
             atol = output.atol_for(probe, usual, is_extreme)
             if problem := output.problem(probe, usual, atol):
@@ -108,6 +114,17 @@ class Tolerances:
             if atol > 1.5 * output.atol:
                 case.tolerances[name] = {"atol": _tidy(atol)} | case.tolerances.get(name, {})
         return probe.found.problem
+
+    def _left_unfinished(self, probe: Measured) -> str | None:
+        """Return an inout buffer that has outgrown the kernel. A reference that is the same code would agree with it."""
+        if not (self._first and self._draft.has_narrow_reference):
+            return None
+        for usual, grown in zip(self._first.case.buffers, probe.case.buffers, strict=True):
+            before, now = (each.found.outputs.get(usual.name) for each in (self._first, probe))
+            is_longer = any(a > b for a, b in zip(grown.as_seen.shape, usual.as_seen.shape, strict=True))
+            if is_longer and before and now and before.changed > _NEARLY_ALL and now.changed < _ABOUT_HALF:
+                return usual.name
+        return None
 
 
 class _Output:

@@ -24,3 +24,13 @@ def test_an_exact_kernel_passes_beside_a_reference_that_sums_in_float32(init, tm
     exact = x - x.mean(1, np.float64, keepdims=True)
     assert tolerance_used(far.buffers[1], exact, reference) < 0.8
     assert tolerance_used(far.buffers[1], exact + 0.02, reference) > 1
+
+
+def test_a_size_stops_where_a_kernel_that_is_its_own_reference_leaves_its_inout_buffer_unfinished(
+    init, tmp_path
+):
+    kernel = "__global__ void twice(float* x, int n) { if (threadIdx.x < n) x[threadIdx.x] *= 2; }\n"
+    (tmp_path / "twice.cu").write_text(kernel)
+    said, made = init("twice.cu", "--launch", "<<<1, 128>>>", "--case", "n=128", "--inout", "x")
+    assert made["domain"]["n"] == [1, 128]
+    assert "leaves much of x as it was" in " ".join(said.split())
