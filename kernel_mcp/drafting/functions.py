@@ -169,7 +169,8 @@ class ParsedSource:
             advice = _NO_TORCH if takes_tensors else self.missing_hint
             raise TaskError(f"The declaration of {function.name} cannot be read:{errors}\n{advice}".strip())
         if not function.template:
-            return Chosen(function, function.name, _with_names(function.arguments), function.result)
+            call = function.name + (_written_instance(function) if function.is_specialisation else "")
+            return Chosen(function, call, _with_names(function.arguments), function.result)
         if not instance:
             raise TaskError(
                 f"{where} is a template over <{function.template}>. Give the instance, as in "
@@ -210,15 +211,28 @@ class ParsedSource:
         if found and not any(each.side in sides for each in found):
             raise TaskError(_OTHER_SIDE[found[0].side].format(name=name))
         found = [each for each in found if each.side in sides]
-        found = [each for each in found if bool(each.template) == bool(named["instance"])] or found
+        found = [each for each in found if _is_generic(each) == bool(named["instance"])] or found
+        wanted = "".join((named["instance"] or "").split())
+        found = [
+            e for e in found if e.is_specialisation and "".join(_written_instance(e).split()) == wanted
+        ] or found
         if not found:
             offered = self.kernels if option == "--kernel" else self.launchers if option == "--entry" else []
             names = [plain_name(each.name) for each in offered]
             known = names or [plain_name(each.name) for each in functions if each.side in sides]
             advice = did_you_mean(name, known) or (f" It has {listed(names)}." if names else "")
             raise TaskError(f"{self.file.name} defines no {name}.{advice} {self.missing_hint}".strip())
-        if named["instance"] and not found[0].template:
+        if named["instance"] and not _is_generic(found[0]):
             raise TaskError(f"{name} is no template. Give {option} {name}.")
+        written = [_written_instance(each) for each in found if each.is_specialisation]
+        if (
+            wanted
+            and len(written) == len(found)
+            and {wanted, ""}.isdisjoint("".join(w.split()) for w in written)
+        ):
+            raise TaskError(
+                f"{name} is defined only as {listed(name + each for each in written)}. Give one of those."
+            )
         at_line = [each for each in found if not named["line"] or each.line == int(named["line"])]
         at_line = [each for each in at_line if each.path == self.outline.files[0].path] or at_line
         if len(at_line) != 1:
@@ -236,6 +250,16 @@ _OTHER_SIDE = {
     "host": "{name} is a host function. If it launches the kernel, give it with --entry, and no --launch.",
     "device": "{name} is a function for kernels to call. Give --kernel a __global__ function, or --entry its launcher.",
 }
+
+
+def _is_generic(function: ParsedFunction) -> bool:
+    return bool(function.template) or function.is_specialisation
+
+
+def _written_instance(function: ParsedFunction) -> str:
+    """Return a specialisation's template arguments, or nothing if it leaves them to be deduced."""
+    found = re.match(r"\s*(<.*?>)\s*\(", function.head[1], re.DOTALL)
+    return " ".join(found[1].split()) if found else ""
 
 
 def _numbers(outline: Outline, words: Iterable[str]) -> dict[str, int]:

@@ -116,7 +116,7 @@ class Tolerances:
         return probe.found.problem
 
     def _left_unfinished(self, probe: Measured) -> str | None:
-        """Return an inout buffer that has outgrown the kernel. A reference that is the same code would agree with it."""
+        """Return an inout buffer that has outgrown the kernel. A reference of the same code agrees with it."""
         if not (self._first and self._draft.has_narrow_reference):
             return None
         for usual, grown in zip(self._first.case.buffers, probe.case.buffers, strict=True):

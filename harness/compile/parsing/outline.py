@@ -55,6 +55,8 @@ class ParsedFunction(Frozen):
     line: int
     template: str
     """Its template parameters. If there are any, the types of its arguments are not resolved."""
+    is_specialisation: bool = False
+    """Whether it is a `template <>` of a template that has no body."""
     head: tuple[str, str]
     """Its declaration as it is written, before and after its name."""
     arguments: tuple[ParsedArgument, ...]

@@ -205,7 +205,9 @@ class ParsedFile:
             if not cursors.is_method(cursor) and _is_found_by_type(cursor):
                 piece["types"] += _types_named_by(cursor)
                 piece["is_implicit"] = not piece["types"]
-        if not any(piece["names"]) and any(kind_of(each) != CursorKind.STATIC_ASSERT for each in own):
+        # A spare semicolon is a declaration to clang, and is all that it lists of an explicit instantiation.
+        is_idle = all(kind_of(each) in (CursorKind.STATIC_ASSERT, CursorKind.UNEXPOSED_DECL) for each in own)
+        if not any(piece["names"]) and (not is_idle or "asm" in code[0].text):
             piece["is_implicit"] = True
         return piece
 

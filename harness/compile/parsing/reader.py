@@ -153,8 +153,8 @@ class _Reading:
                 continue
             start, opened = span_of(cursor)[0], span_of(bodies[0])[0]
             template = [span_of(each) for each in children(cursor, *cursors.TEMPLATE_PARAMETERS)]
-            is_specialised = cindex.conf.lib.clang_getSpecializedCursorTemplate(cursor) is not None
-            if is_specialised and not template:
+            primary = None if template else cindex.conf.lib.clang_getSpecializedCursorTemplate(cursor)
+            if primary is not None and primary.get_definition() is not None:  # The template stands for it.
                 continue
             first = cursor.canonical  # Default arguments are usually in the prototype.
             parameters = children(cursor, CursorKind.PARM_DECL)
@@ -165,6 +165,7 @@ class _Reading:
                 "offset": cursor.location.offset,
                 "line": cursor.location.line,
                 "template": decoded(", ".join(file.text[start:end] for start, end in template)),
+                "is_specialisation": primary is not None,
                 "head": [
                     decoded(file.text[start : cursor.location.offset]),
                     decoded(file.text[cursor.location.offset + len(cursor.spelling) : opened]),

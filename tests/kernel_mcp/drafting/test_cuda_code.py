@@ -130,6 +130,26 @@ __global__ void twice(const typename Wide<T>::type* x, T* y, long n, const float
     assert "twice<half><<<ceil_div(n, 64), 64>>>(x, y, n, nullptr)" in draft.get("initial.cu")
 
 
+def test_a_template_with_only_specialisations_is_chosen_by_one_of_them(drafted):
+    head = "template <{}> __global__ void twice{}(const {t}* x, {t}* y, int n)"
+    own = "".join(f"{head.format('', f'<{t}>', t=t)} {BODY}\n" for t in ("float", "unsigned  int"))
+    files = {"a.cu": f"{head.format('class T', '', t='T')};\n{own}"}
+    assert types_of(drafted(files, kernel_name="twice<unsigned int>"))["x"] == "uint32*"
+    with pytest.raises(TaskError, match=r"twice is defined only as twice<float>, twice<unsigned int>\."):
+        drafted(files, kernel_name="twice<double>")
+
+
+def test_a_macro_that_instantiates_host_classes_keeps_none_of_them(drafted):
+    host = """#include <string>
+template <class T> struct Layer { std::string name; void run(); };
+template <class T> void Layer<T>::run() {}
+#define INSTANCE(name, T) template void name<T>::run();
+#define INSTANCES(name) INSTANCE(name, float); INSTANCE(name, double)
+INSTANCES(Layer);
+"""
+    assert "struct Layer" not in drafted({"a.cu": TWICE + host}).get("initial.cu")
+
+
 def test_an_overload_is_chosen_by_its_line(drafted):
     files = {"a.cu": TWICE + TWICE.replace("float", "double")}
     with pytest.raises(TaskError, match=r"(?s)as in --kernel twice:1\..*a.cu, line 2: twice\(const double\*"):
