@@ -191,8 +191,8 @@ def main() -> None:
 
     def compare(kind: SuiteKernel, ours: CaseTime, device: DeviceInfo) -> None:
         graph_us = grapher.submit(time_as_graph, kind, device).result()
-        graphs[kind.name] = 1e3 * ours.latency_ms, 1e3 * (ours.graph_ms or ours.latency_ms), graph_us
-        print(f"{kind.name:<25} score, estimate and graph, in µs: {graphs[kind.name]}", flush=True)
+        graphs[kind.name] = 1e3 * ours.latency_ms, 1e3 * (ours.active_ms or ours.latency_ms), graph_us
+        print(f"{kind.name:<25} score, less its pauses, and graph, in µs: {graphs[kind.name]}", flush=True)
 
     def try_task(folder: Path) -> None:
         with Referee.temporary(options.device, spare=False) as referee:
@@ -214,24 +214,16 @@ def main() -> None:
     if graphs:
         print()
         print_table(
-            ["kind", "CUDA graph, µs", "score, µs", "agrees", "our estimate for a graph, µs", "agrees"],
+            ["kind", "score, µs", "less its pauses, µs", "CUDA graph, µs", "score within 3% or 1 µs"],
             (
-                [
-                    name,
-                    f"{graph:.2f}",
-                    f"{score:.2f}",
-                    agrees(score, graph),
-                    f"{guess:.2f}",
-                    agrees(guess, graph),
-                ]
-                for name, (score, guess, graph) in sorted(graphs.items())
+                [name, *(f"{us:.2f}" for us in own), agrees(own[0], own[2])]
+                for name, own in sorted(graphs.items())
             ),
         )
     unexpected = [kind.name for kind in chosen if not endings[kind].is_expected(kind)]
     print(f"{len(chosen)} kinds; unexpected endings: {', '.join(unexpected) or 'none'}")
     agreeing = sum(agrees(score, graph) for score, _, graph in graphs.values())
-    is_off = agreeing < min(len(graphs), 5) or not all(agrees(*times[1:]) for times in graphs.values())
-    raise SystemExit(bool(unexpected) or is_off)
+    raise SystemExit(bool(unexpected) or agreeing < min(len(graphs), 5))
 
 
 if __name__ == "__main__":

@@ -129,8 +129,8 @@ class Run:
     launch_ns: tuple[float, ...] = ()
     """Each launch's own time, in the plan's order, for a timed trial whose timer can tell."""
     state: tuple[bytes, ...] = ()
-    graph_ns: float | None = None
-    """`duration_ns` less the pauses between steps, which is about a CUDA graph's time, where the timer can tell."""
+    active_ns: float | None = None
+    """`duration_ns` less the pauses between steps, where the timer can tell."""
     work_s: float = 0.0
     """The simulator's count of its own work, which is about seconds. 0 on a GPU."""
 

@@ -60,7 +60,7 @@ class Samples:
     """The median time of each of the plan's launches, where the timer can tell."""
     host_ms: float | None = None
     library_share: float | None = None
-    graph_ms: float | None = None
+    active_ms: float | None = None
 
     @property
     def latency_ns(self) -> float:
@@ -98,7 +98,7 @@ def sample(
         elif (run.duration_ns or 0) > (timed[-1][1].duration_ns or 0):
             timed[-1] = (
                 timed[-1][0],
-                dataclasses.replace(timed[-1][1], duration_ns=run.duration_ns, graph_ns=run.graph_ns),
+                dataclasses.replace(timed[-1][1], duration_ns=run.duration_ns, active_ns=run.active_ns),
             )
 
     samples = {}
@@ -112,7 +112,7 @@ def sample(
         rounds = [durations[start : start + schedule.pairs] for start in starts]
         scatter = stats.scatter(rounds, runner.device.info.timer_tick_ns)
         launch_ns = _launch_times([run for _, run in own])
-        in_graph = [run.graph_ns / 1e6 for _, run in own if run.graph_ns]
+        active = [run.active_ns / 1e6 for _, run in own if run.active_ns]
         samples[side] = Samples(
             list(map(stats.typical, rounds)),
             by_set,
@@ -120,7 +120,7 @@ def sample(
             own[0][1].counters,
             launch_ns,
             *_host_figures(programs[side], launch_ns),
-            graph_ms=statistics.median(in_graph) if in_graph else None,
+            active_ms=statistics.median(active) if active else None,
         )
     return samples
 
@@ -204,8 +204,8 @@ def summarize(
                 pairs=schedules[index].pairs,
                 host_ms=case["candidate"].host_ms,
                 library_share=case["candidate"].library_share,
-                graph_ms=case["candidate"].graph_ms,
-                baseline_graph_ms=case["baseline"].graph_ms,
+                active_ms=case["candidate"].active_ms,
+                baseline_active_ms=case["baseline"].active_ms,
             )
             for index, case in by_case.items()
         ),

@@ -42,9 +42,9 @@ class CaseTime(Frozen):
     """For host code, the host's time for one call. The jail reports it, so it is unverified and not scored."""
     library_share: float | None = None
     """For host code, the share of its kernels' time that is spent in a library's."""
-    graph_ms: float | None = None
-    """The time less the pauses between steps, which is about a CUDA graph's. It is not scored."""
-    baseline_graph_ms: float | None = None
+    active_ms: float | None = None
+    """The time less the pauses between steps. It is not scored."""
+    baseline_active_ms: float | None = None
 
 
 class Measurement(Frozen):

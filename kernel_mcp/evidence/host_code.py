@@ -26,14 +26,14 @@ def host_fields(measurement: Measurement | None) -> dict[str, Any]:
 def _graph_warning(measurement: Measurement | None) -> dict[str, str]:
     """Warn of a gain, in any language, that lies only in the pauses that a stream leaves between steps."""
     cases = measurement.cases if measurement and measurement.verdict == "faster" else ()
-    gains = [c.baseline_graph_ms / c.graph_ms for c in cases if c.graph_ms and c.baseline_graph_ms]
+    gains = [c.baseline_active_ms / c.active_ms for c in cases if c.active_ms and c.baseline_active_ms]
     if not (measurement and gains) or (gain := geometric_mean(gains)) > GPU_MARGIN:
         return {}
     if measurement.speedup.value <= gain * GPU_MARGIN:  # It is a small gain either way.
         return {}
     warning = (
-        "It gains only by leaving the GPU idle less often between launches. In a CUDA graph, which has almost no "
-        f"such pauses, it would run at about {gain:.2f}× the baseline's speed."
+        f"It gains only by pausing less between launches: without the pauses it has {gain:.2f}× the baseline's speed. "
+        "A CUDA graph removes those between kernels, so it may gain nothing there."
     )
     return {"graph_warning": warning}
 

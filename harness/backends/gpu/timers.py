@@ -23,7 +23,7 @@ class Timing(NamedTuple):
 
     ns: float
     kernel_ns: tuple[float, ...] = ()
-    graph_ns: float | None = None
+    active_ns: float | None = None
 
 
 class Stopwatch(Protocol):

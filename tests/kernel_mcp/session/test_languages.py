@@ -188,16 +188,16 @@ def test_a_host_is_warned_of_only_where_it_is_slower_than_a_real_gpu(timer, host
 
 
 @pytest.mark.parametrize(
-    ("baseline_ms", "baseline_graph_ms", "said"),
+    ("baseline_ms", "baseline_active_ms", "said"),
     [(36, 27, "0.90×"), (36, 33, ""), (30.5, 30.25, ""), (36, None, "")],
 )
-def test_a_gain_that_a_cuda_graph_would_not_have_is_warned_of(baseline_ms, baseline_graph_ms, said):
+def test_a_gain_that_lies_only_in_pauses_is_warned_of(baseline_ms, baseline_active_ms, said):
     gain = Ratio(value=baseline_ms / 30, low=1.01, high=2)
     times = {
         "latency_ms": 30,
-        "graph_ms": 30,
+        "active_ms": 30,
         "baseline_ms": baseline_ms,
-        "baseline_graph_ms": baseline_graph_ms,
+        "baseline_active_ms": baseline_active_ms,
     }
     case = CaseTime(case_index=0, speedup=gain, rounds=1, pairs=1, **times)
     fields = host_fields(

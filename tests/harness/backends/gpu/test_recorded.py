@@ -58,9 +58,9 @@ def test_a_span_runs_from_the_first_start_to_the_last_end_of_kernels_and_copies(
     assert timing_of(kernels, [Record(5, 15, False), Record(95, 105, False)]).ns == 100
 
 
-def test_the_time_for_a_graph_leaves_out_only_what_no_kernel_or_copy_covers():
+def test_the_active_time_leaves_out_only_what_no_kernel_or_copy_covers():
     found = timing_of([Record(0, 50, True, 1), Record(1250, 1300, True, 2)], [Record(40, 70, False)])
-    assert (found.ns, found.graph_ns) == (1300, 120)
+    assert (found.ns, found.active_ns) == (1300, 120)
 
 
 def test_the_hosts_pauses_are_left_out_of_a_span_that_is_too_long_to_queue_ahead():
