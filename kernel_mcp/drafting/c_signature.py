@@ -1,6 +1,7 @@
 """Writes a task's signature from the parameters of a parsed function."""
 
 import re
+import shlex
 from collections.abc import Collection, Mapping, Sequence
 
 from harness.model.errors import TaskError
@@ -90,6 +91,14 @@ def settle_binds(chosen: Chosen, options: InitOptions) -> dict[str, str]:
     `--bind` may also name a parameter that only a C++ reference has.
     """
     known = [each.name for each in chosen.arguments]
+    structs = (each.name for each in chosen.arguments if each.type.kind == "struct")
+    of_members = tuple(f"{name}{sign}" for name in structs for sign in "._")
+    for name, _, value in (map(str.strip, entry.partition("=")) for entry in options.binds):
+        if name.startswith(of_members) and name not in known:
+            raise TaskError(
+                f"{name} is a member of a struct, and --bind takes only whole parameters. Give it a value in --case, "
+                f"and add --assume {shlex.quote(f'{name} == {value}')}."
+            )
     known += [entry.partition("=")[0].strip() for entry in options.binds] if options.reference_name else []
     binds, named = assignments(options.binds, known, "a bound value", "block_size=256"), named_by(options)
     for each in (each for each in chosen.arguments if each.name not in binds):
