@@ -105,8 +105,10 @@ class Tolerances:
         for name, deviation in probe.found.outputs.items():
             if name not in self._floats and deviation.excess:
                 return _differs(deviation)
-        if not usual and (name := self._left_unfinished(probe)):
-            return f"The starting kernel leaves much of {name} as it was, which it does not at your sizes."
+        if not usual and (unfinished := self._left_unfinished(probe)):
+            return (
+                f"The starting kernel leaves much of {unfinished} as it was, which it does not at your sizes."
+            )
         for name, output in self._floats.items():
             atol = output.atol_for(probe, usual, is_extreme)
             if problem := output.problem(probe, usual, atol):
