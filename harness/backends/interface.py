@@ -131,8 +131,8 @@ class Run:
     state: tuple[bytes, ...] = ()
     active_ns: float | None = None
     """`duration_ns` less the pauses between steps, where the timer can tell."""
-    work_s: float = 0.0
-    """The simulator's count of its own work, which is about seconds. 0 on a GPU."""
+    work_s: float = field(default=0.0, compare=False)
+    """The simulator's count of its own work, which is about seconds and no part of the result. 0 on a GPU."""
 
 
 class Unloadable(Exception):
