@@ -222,8 +222,7 @@ def main() -> None:
         )
     unexpected = [kind.name for kind in chosen if not endings[kind].is_expected(kind)]
     print(f"{len(chosen)} kinds; unexpected endings: {', '.join(unexpected) or 'none'}")
-    agreeing = sum(agrees(score, graph) for score, _, graph in graphs.values())
-    raise SystemExit(bool(unexpected) or agreeing < min(len(graphs), 5))
+    raise SystemExit(bool(unexpected) or not all(agrees(score, graph) for score, _, graph in graphs.values()))
 
 
 if __name__ == "__main__":
