@@ -163,7 +163,7 @@ def _choose(source: ParsedSource, answers: ParsedSource | None, options: InitOpt
     if not source.kernels:
         raise TaskError(
             f"{name} has no __global__ function. Give the file that defines the kernel, and any -D that it "
-            f"needs. {source.missing_hint}".strip()
+            f"needs. {source.unseen_hint}".strip()
         )
     if launched:
         raise TaskError(

@@ -155,6 +155,14 @@ class ParsedSource:
             else "If the code needs one, give its folder with --include."
         )
 
+    @property
+    def unseen_hint(self) -> str:
+        """What may have hidden a function from the parser, or made it look like another kind."""
+        errors = self.outline.syntax_errors
+        return (
+            f"{self.missing_hint} {f'A syntax error may be the cause: {errors[0]}' if errors else ''}".strip()
+        )
+
     def choose(self, written: str, option: str) -> Chosen:
         """Return the function that an option names, as `NAME`, `NAME<ARGUMENTS>`, or either with `:LINE`."""
         if not (named := _NAMED.fullmatch(written.strip())):
@@ -209,7 +217,8 @@ class ParsedSource:
         found = found or [each for each in functions if each.name.endswith(f"::{name}")]
         sides = {"--kernel": ("kernel",), "--entry": ("host",)}.get(option, ("host", "kernel", "device"))
         if found and not any(each.side in sides for each in found):
-            raise TaskError(_OTHER_SIDE[found[0].side].format(name=name))
+            hint = self.unseen_hint if self.outline.syntax_errors else ""
+            raise TaskError(f"{_OTHER_SIDE[found[0].side].format(name=name)} {hint}".strip())
         found = [each for each in found if each.side in sides]
         found = [each for each in found if _is_generic(each) == bool(named["instance"])] or found
         wanted = "".join((named["instance"] or "").split())
@@ -221,7 +230,7 @@ class ParsedSource:
             names = [plain_name(each.name) for each in offered]
             known = names or [plain_name(each.name) for each in functions if each.side in sides]
             advice = did_you_mean(name, known) or (f" It has {listed(names)}." if names else "")
-            raise TaskError(f"{self.file.name} defines no {name}.{advice} {self.missing_hint}".strip())
+            raise TaskError(f"{self.file.name} defines no {name}.{advice} {self.unseen_hint}".strip())
         if named["instance"] and not _is_generic(found[0]):
             raise TaskError(f"{name} is no template. Give {option} {name}.")
         written = [_written_instance(each) for each in found if each.is_specialisation]

@@ -126,6 +126,8 @@ class Outline(Frozen):
 
     files: tuple[FileOutline, ...]
     functions: tuple[ParsedFunction, ...]
+    syntax_errors: tuple[str, ...]
+    """Each with the file and the line. What follows one may be misread, or not seen at all."""
     macros: dict[str, tuple[str, ...]]
     """The names in each macro's body."""
     types: dict[str, ParsedType | str]

@@ -94,6 +94,14 @@ class _Reading:
             "functions": [
                 function for file in files if file.path != str(_TORCH) for function in self._functions(file)
             ],
+            "syntax_errors": [
+                f"{Path(own.path).name}, line {each.location.line}: {each.spelling}"
+                for each in errors
+                if each.category_name == "Parse Issue"
+                and each.location.file
+                and (own := self._file_at(each.location))
+                and each.location.offset < len(own.text)
+            ],
             "macros": {name: sorted(body) for name, body in macros.items()},
             "types": dict(zip(types, answers, strict=False)),
             "instances": dict(zip(instances, answers[len(types) :], strict=True)),

@@ -233,6 +233,15 @@ def test_every_error_is_told_at_once_with_its_file_and_line(drafted):
     assert "absent.h (a.cu, line 2). If the code needs one, give its folder with --include." in said
 
 
+@pytest.mark.parametrize("named", [{"kernel_name": "twice"}, {}])
+@pytest.mark.parametrize(
+    "fault", ["struct Pair { int a, b; }", "__device__ int sign(int x) { if (x) { return 1; return 0; }"]
+)
+def test_a_syntax_error_that_hides_the_kernel_is_named(drafted, fault, named):
+    with pytest.raises(TaskError, match=r"a\.cu, line \d: (expected|function definition is not allowed)"):
+        drafted({"a.cu": f"{fault}\n{TWICE}"}, **named)
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
