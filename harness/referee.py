@@ -35,7 +35,7 @@ from harness.model.sweep import Sweep
 from harness.orchestration.auditing import open_audit
 from harness.orchestration.building import Builder
 from harness.orchestration.evaluating import run_evaluation
-from harness.orchestration.locking import lock_task, require_room
+from harness.orchestration.locking import lock_task, require_room, time_vendor
 from harness.orchestration.sweeping import Sweeper
 from harness.profile.ceilings import roofline
 from harness.record.needs import what_is_lacking
@@ -153,9 +153,13 @@ class Referee:
     def lock(self, folder: Path, *, with_vendor: bool = True) -> LockedTask:
         """Copy, check and calibrate a task. The same files on the same model of device are locked only once.
 
-        Without `with_vendor`, timing the vendor call is left to a later call.
+        Without `with_vendor`, timing the vendor call is left to `time_vendor`.
         """
         return lock_task(self._builder, folder, with_vendor=with_vendor)
+
+    def time_vendor(self, lock: LockedTask) -> LockedTask:
+        """Return a lock with the times of its vendor call, if it has one. They are measured only once."""
+        return time_vendor(self._builder, lock)
 
     def require_room(self, task: Task) -> None:
         """Raise unless every case fits on the device, and the task's value sets on the disk."""

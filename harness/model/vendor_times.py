@@ -11,7 +11,7 @@ class VendorTimes(Frozen):
     """A vendor call's times on the scored cases, or the reason why it was not measured."""
 
     name: str
-    status: Literal["measured", "unavailable", "failed"]
+    status: Literal["measured", "unavailable", "failed", "pending"]
     reason: str = ""
     library: str = ""
     """The library's name and version."""

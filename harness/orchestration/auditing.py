@@ -72,14 +72,16 @@ class Auditor:
 @contextlib.contextmanager
 def open_audit(builder: Builder, lock: LockedTask, name: str) -> Iterator[Auditor]:
     """Draw new values into the store's folder `audits/NAME`, and remove them afterwards."""
+    # One to draw, one to audit, and one for the vendor call.
+    builder.devices.fleet.expect(3 if lock.vendor and lock.vendor.speedup else 2)
     context, folder = builder.eval_context(lock), builder.store / "audits" / name
+    job = DrawForAudit(context, builder.reference(context.task), folder)  # Else it would queue behind nvcc.
     shutil.rmtree(folder, ignore_errors=True)
     # nvcc works while the values are drawn and the leader is checked. Only a measured leader waits for it.
     background = ThreadPoolExecutor(1)
     nvcc_baseline = background.submit(build_nvcc_baseline, builder, context)
     background.shutdown(wait=False)
     try:
-        job = DrawForAudit(context, builder.reference(context.task), folder)
         drawn = builder.devices.call_fresh(job, Drawn)
         yield Auditor(builder.devices, lock, context, folder, drawn, nvcc_baseline, builder)
     finally:

@@ -22,6 +22,8 @@ from harness.task.store import StoredTask, check_stored, load_locked_task, store
 from harness.task.value_sets import PRACTICE
 from harness.task.vendor import Vendor
 
+_RECORD = "lock.json"
+
 
 def lock_task(builder: Builder, folder: Path, *, with_vendor: bool = True) -> LockedTask:
     """Copy, check and calibrate a task. The same files on the same model of device are locked only once."""
@@ -30,7 +32,7 @@ def lock_task(builder: Builder, folder: Path, *, with_vendor: bool = True) -> Lo
     identity = f"{stored.folder.name}/{stored.hash}/{device.name}/{device.timer}"
     values = store / "values" / hashlib.sha256(identity.encode()).hexdigest()[:16]
     values.parent.mkdir(exist_ok=True)
-    record = values / "lock.json"
+    record = values / _RECORD
     with file_lock(values.with_suffix(".turn")):
         # The record is written last, so whatever is there without it is a crash's remains.
         if not record.exists():
@@ -41,13 +43,24 @@ def lock_task(builder: Builder, folder: Path, *, with_vendor: bool = True) -> Lo
                 shutil.rmtree(values, ignore_errors=True)
                 raise
         lock = LockedTask.model_validate_json(record.read_bytes())
-        # Tried again for each new session, as the library may have been installed since.
-        if with_vendor and load_locked_task(store, lock).vendor and not (lock.vendor and lock.vendor.speedup):
-            context = builder.eval_context(lock)
+    return time_vendor(builder, lock) if with_vendor else lock
+
+
+def time_vendor(builder: Builder, lock: LockedTask) -> LockedTask:
+    """Return the lock with its vendor call's times, which are measured unless the store has them."""
+    if not load_locked_task(builder.store, lock).vendor:
+        return lock
+    values = builder.store / lock.values_folder
+    with file_lock(values.with_suffix(".vendor")):  # A turn of its own, so that sessions can open meanwhile.
+        stored = LockedTask.model_validate_json((values / _RECORD).read_bytes())
+        # One that failed is tried again, as the library may have been installed since.
+        if not (stored.vendor and stored.vendor.speedup):
+            context = builder.eval_context(stored)
             vendor = measure_vendor(builder.devices, context, context.control, values / PRACTICE, builder)
-            lock = lock.model_copy(update={"vendor": vendor})
-            write_atomically(record, lock.model_dump_json().encode())
-    return lock
+            builder.devices.fleet.warm_up()  # Raises if it failed only because the server is shutting down.
+            stored = stored.model_copy(update={"vendor": vendor})
+            write_atomically(values / _RECORD, stored.model_dump_json().encode())
+    return stored
 
 
 def require_room(task: Task, device: DeviceInfo, store: Path) -> None:

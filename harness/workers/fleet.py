@@ -98,6 +98,12 @@ class Fleet:
             if isinstance(pool, Pool):  # A cluster's workers start themselves.
                 pool.warm_up()
 
+    def expect(self, jobs: int) -> None:
+        """Start workers for so many fresh jobs that are about to come, if it is known which pool gets them."""
+        match self.pools:
+            case [Pool() as pool]:
+                pool.expect(jobs)
+
     def close(self) -> None:
         with self._opening:
             self._closed = True

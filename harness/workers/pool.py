@@ -19,7 +19,7 @@ class Pool:
         self._turn = threading.Lock()
         self._state = threading.RLock()
         self._warm: Worker | None = None
-        self._spare: Worker | None = None
+        self._spares: list[Worker] = []
         self._fresh: set[Worker] = set()
         self._closed = False
 
@@ -29,6 +29,12 @@ class Pool:
             if self._warm is None or not self._warm.is_alive:
                 self._warm = self._take()
             return self._warm
+
+    def expect(self, jobs: int) -> None:
+        """Start workers now for so many calls of `call_fresh` that are about to come, if spares are kept."""
+        with self._state:
+            if self._keep_spare and not self._closed:
+                self._spares += [self._start() for _ in range(jobs - len(self._spares))]
 
     def call(self, job: Job[Reply], reply_type: type[Reply]) -> Reply:
         """Run the job in the warm worker, after those that came before it."""
@@ -50,14 +56,14 @@ class Pool:
     def close(self) -> None:
         with self._state:
             self._closed = True
-            for worker in (self._warm, self._spare, *self._fresh):
+            for worker in (self._warm, *self._spares, *self._fresh):
                 if worker:
                     worker.stop()
 
     def _take(self) -> Worker:
-        """Return an unused worker, the spare if it is alive, and start the next spare if one is kept."""
+        """Return an unused worker, the oldest spare if one is alive, and see that another is on its way."""
         if self._closed:
             raise MachineError("The server is shutting down.")
-        worker = self._spare if self._spare and self._spare.is_alive else self._start()
-        self._spare = self._start() if self._keep_spare else None
+        worker, *self._spares = [each for each in self._spares if each.is_alive] or [self._start()]
+        self.expect(1)
         return worker

@@ -74,9 +74,7 @@ async def _play(results: Path, device: str, show: Callable[[Reply, str], None]) 
         brief = await agent.call("start_session")
         session = brief["session"]
         record |= {
-            name: brief[name]
-            for name in ("session", "device", "timer", "notice", "cases", "vendor")
-            if name in brief
+            name: brief[name] for name in ("session", "device", "timer", "notice", "cases") if name in brief
         }
         attempts = recorded_attempts(TASK)
         for attempt in attempts:
@@ -100,6 +98,9 @@ async def _play(results: Path, device: str, show: Callable[[Reply, str], None]) 
         except Refusal as refusal:
             record["eighth_submission"] = str(refusal)
         record["final"] = await agent.call("finish", session=session)
+        # The vendor call's times may have come after the first brief.
+        brief = await agent.read_json(f"kernel://sessions/{session}/brief")
+        record |= {name: brief[name] for name in ("cases", "vendor")}
         show(record, "Drawing the heatmap")
         await agent.client.read_resource(f"kernel://sessions/{session}/heatmap.png")
     show(record, "")

@@ -53,6 +53,7 @@ def vendor_fields(vendor: VendorTimes | None) -> Document | None:
     if vendor is None:
         return None
     detail = {"library": vendor.library} if vendor.speedup else {"reason": vendor.reason}
+    detail |= {"library": vendor.library} if vendor.status == "pending" else {}
     return {"name": vendor.name, "status": vendor.status, **detail}
 
 

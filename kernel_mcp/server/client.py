@@ -1,6 +1,7 @@
 """A small client for scripts: it starts the real server over stdio and waits out `pending`."""
 
 import contextlib
+import json
 from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,12 @@ class Agent:
             reply: dict[str, Any] = result.structured_content
             if reply.get("status") != "pending":
                 return reply
+
+    async def read_json(self, uri: str) -> Any:
+        """Return the document that a resource holds."""
+        (content,) = (await self.client.read_resource(uri)).contents
+        assert isinstance(content, types.TextResourceContents)
+        return json.loads(content.text)
 
 
 def server_command(

@@ -10,6 +10,7 @@ from harness.task.store import altered_task_files, load_locked_task
 from kernel_mcp.evidence.authorship import remember_winner
 from kernel_mcp.evidence.folder import RunFolder
 from kernel_mcp.session.account import SessionAccount
+from kernel_mcp.session.vendor_times import keep_promise
 from kernel_mcp.store import sessions
 from kernel_mcp.store.ranking import SessionState
 
@@ -24,6 +25,8 @@ def close(account: SessionAccount, referee: Referee) -> SessionState:
         state = _after_work_in_flight(account)
         if state.session.state != "closing":
             return state
+        keep_promise(account.results, referee, account.session, state.session.lock)
+        state = account.reconcile()
         if not state.leader or state.leader.audit:
             return _seal(account)
         account.require_device(state.session.lock.device, referee.device)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import threading
 from pathlib import Path
 from typing import Any, Self
 
@@ -29,6 +30,7 @@ from kernel_mcp.session.replies.paging import page
 from kernel_mcp.session.replies.truncation import source_from, truncate
 from kernel_mcp.session.session import Session
 from kernel_mcp.session.task_secrets import is_task_python, why_secret
+from kernel_mcp.session.vendor_times import is_pending, keep_promise
 from kernel_mcp.session.workspace import Workspace
 from kernel_mcp.settings import Settings
 from kernel_mcp.store import sessions
@@ -65,6 +67,7 @@ class SessionManager:
             builders=settings.builders,
         )
         self.publisher = Publisher(self.results, is_shared=is_shared)
+        self._timing_vendor: set[str] = set()
 
     def close(self, patience_s: float = 30.0) -> None:
         self.referee.close()
@@ -130,7 +133,11 @@ class SessionManager:
                         "next": "Tell the user that this server cannot judge this task, and what it needs.",
                     }
         self.publisher.now(session)
-        return self.session(who, session).resume()
+        opened = self.session(who, session)
+        if is_pending(opened.lock) and session not in self._timing_vendor:
+            self._timing_vendor.add(session)
+            threading.Thread(target=self._time_vendor, args=[referee, opened], daemon=True).start()
+        return opened.resume()
 
     def session(self, who: Identity, session: str) -> Session:
         """Return one of the caller's sessions. Another agent's is refused as if it did not exist."""
@@ -185,6 +192,11 @@ class SessionManager:
             self.publisher.now(session.id)
         else:
             self.publisher.soon(session.id)
+
+    def _time_vendor(self, referee: Referee, session: Session) -> None:
+        keep_promise(self.results, referee, session.id, session.lock)
+        self._timing_vendor.discard(session.id)
+        self.publisher.soon(session.id)
 
     def _note_if_unconfined(self, row: SessionRow) -> None:
         """Mark a session for good before this server runs its host code with no jail, whoever opened it."""

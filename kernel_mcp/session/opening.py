@@ -17,6 +17,7 @@ from kernel_mcp.evidence.documents import Document
 from kernel_mcp.evidence.provenance import provenance
 from kernel_mcp.identity import Identity
 from kernel_mcp.session.languages import Languages, has_host_code
+from kernel_mcp.session.vendor_times import with_times_or_promise
 from kernel_mcp.settings import Settings
 from kernel_mcp.store import sessions
 from kernel_mcp.store.database import ResultsStore, Transaction
@@ -34,7 +35,7 @@ def lock_for_agent(results: ResultsStore, referee: Referee, folder: Path) -> Loc
         load_task(folder)
         is_loaded = True
         with results.explaining_failures():
-            return referee.lock(folder)
+            return with_times_or_promise(referee, referee.lock(folder, with_vendor=False))
     except TaskError as error:
         if is_loaded and not isinstance(error, HoldoutError):
             raise

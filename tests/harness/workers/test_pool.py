@@ -118,3 +118,16 @@ def test_a_busy_worker_and_its_children_die_with_a_supervisor_that_is_killed(tmp
         eventually(lambda: file.exists() and file.read_text().endswith("\n"))
         supervisor.kill()
     eventually(lambda: all(is_gone(int(number)) for number in file.read_text().split()))
+
+
+def test_expected_jobs_each_find_a_worker_started_and_then_one_spare_is_left(pool):
+    def workers():
+        return {child.pid for child in psutil.Process().children()} - before
+
+    before = {child.pid for child in psutil.Process().children()}
+    pool.expect(3)
+    pool.expect(2)
+    started = workers()
+    assert len(started) == 3
+    assert {pool.call_fresh(Act(), Answer).pid for _ in range(3)} == started
+    assert len(workers()) == 1
