@@ -1,5 +1,6 @@
-"""How long an edited candidate with host code waits for a timed verdict, beside only building or running it plainly."""
+"""How long edited host code waits for a timed verdict, beside a plain build and KernelBench's checker."""
 
+import json
 import os
 import re
 import subprocess
@@ -9,6 +10,7 @@ import time
 from pathlib import Path
 
 from benchmarks.common import KERNELS, arguments, print_table, timed
+from harness.common.processes import python_command, python_environment
 from harness.model.locked_task import LockedTask
 from harness.record.native import find_nvcc
 from harness.referee import Referee
@@ -19,6 +21,17 @@ BLOCKS = (1024, 512, 256, 128)
 _CALL_ONCE = (
     "import runpy, sys, torch; runpy.run_path(sys.argv[1])['run'](torch.ones(9, device='cuda')).cpu()"
 )
+_PROBLEM = """
+import torch
+class Model(torch.nn.Module):
+    def forward(self, x): return ((0.25 * x + 0.5) * x - 2) * x + 1
+def get_inputs(): return [torch.randn(10003)]
+def get_init_inputs(): return []
+"""
+_MODEL_NEW = """
+class ModelNew(torch.nn.Module):
+    def forward(self, x): return run(x)
+"""
 
 
 def verdict_seconds(referee: Referee, lock: LockedTask, source: str) -> list[float]:
@@ -52,6 +65,25 @@ def plain_seconds(file: Path, arch: str) -> float:
     return seconds[0]
 
 
+def checker_seconds(checkout: Path, source: str, folder: Path) -> tuple[float, float]:
+    """Time KernelBench's checker on a Python file: in a new process, and less that process's start and end.
+
+    Its builds and Triton's cache stay in `folder`, so that it too redoes only what an edit has changed.
+    """
+    problem, solution, seconds = folder / "problem.py", folder / "solution.py", list[float]()
+    problem.write_text(_PROBLEM)
+    solution.write_text(source + _MODEL_NEW)
+    words = ["check", checkout.resolve(), problem, solution, folder, folder / "gpu.lock", 600]
+    command = [*python_command("benchmarks.published_peer"), *map(str, words)]
+    with timed(seconds):
+        environment = python_environment() | {"TRITON_CACHE_DIR": str(folder / "triton")}
+        subprocess.run(command, env=environment, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    started, result = folder / "started", folder / "result.json"
+    if "speedup" not in json.loads(result.read_bytes()):
+        raise SystemExit(f"KernelBench's checker gave no time: {result.read_text()}")
+    return seconds[0], result.stat().st_mtime - started.stat().st_mtime
+
+
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--only", default="", help="a regular expression over the files' names")
@@ -59,20 +91,29 @@ def main() -> None:
     parser.add_argument(
         "--pause", type=float, default=5, help="the seconds that an agent thinks before an edit"
     )
+    parser.add_argument(
+        "--kernelbench", type=Path, help="a checkout, whose checker runs each Python file too"
+    )
     options = parser.parse_args()
     files = [file for file in sorted(KERNELS.glob("host/edits/*.*")) if re.search(options.only, file.name)]
     rows = []
-    with Referee.temporary(options.device) as referee:
+    with Referee.temporary(options.device) as referee, tempfile.TemporaryDirectory() as scratch:
         lock = referee.lock(KERNELS / "host/tasks/cubic")
         for file in files:
             plain_s = plain_seconds(file.resolve(), referee.device.arch)
             for edit, block in enumerate(BLOCKS[: 1 + options.edits]):
                 time.sleep(options.pause if edit else 0)
-                parts = verdict_seconds(referee, lock, file.read_text().replace(f"{BLOCKS[0]}", f"{block}"))
+                source = file.read_text().replace(f"{BLOCKS[0]}", f"{block}")
+                parts, peer = verdict_seconds(referee, lock, source), ["", ""]
+                if options.kernelbench and file.suffix == ".py":
+                    peer = [
+                        f"{each:.2f}" for each in checker_seconds(options.kernelbench, source, Path(scratch))
+                    ]
                 figures = [f"{each:.2f}" for each in (*parts, sum(parts), plain_s)]
-                rows.append([file.name, f"edit {edit}" if edit else "first", *figures])
+                rows.append([file.name, f"edit {edit}" if edit else "first", *figures, *peer])
         print(f"{referee.device.name}, in seconds\n")
-    print_table(["file", "version", "build", "record", "check and time", "in all", "plain"], rows)
+    ours = ["build", "record", "check and time", "in all"]
+    print_table(["file", "version", *ours, "plain", "KernelBench", "less its start"], rows)
 
 
 if __name__ == "__main__":

@@ -51,8 +51,11 @@ async def measure(device: str, results: Path) -> None:
     async with connect(
         *command, "--limit", "time=99", "--limit", "profile=99", environment=WITHOUT_NSIGHT
     ) as agent:
-        with timed(seconds["first start_session, which locks the task"]):
-            brief = await agent.call("start_session")
+        with timed(seconds["from the first start_session until the vendor call is timed"]):
+            with timed(seconds["first start_session, which locks the task"]):
+                brief = await agent.call("start_session")
+            while (await agent.call("start_session"))["vendor"]["status"] == "pending":
+                await anyio.sleep(0.2)
         session = brief["session"]
         await anyio.sleep(2)  # The spare worker is starting, as it would while a model thinks.
         for number in range(PASSES):

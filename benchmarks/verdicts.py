@@ -14,6 +14,11 @@ from harness.referee import Referee
 from kernel_mcp.cli.demo import recorded_attempts
 
 GAIN = 1.03
+LAUNCHER = """
+void launch(const float* a, const float* b, float* c, int m, int n, int k) {
+    matmul_f32<<<dim3((n + TILE - 1) / TILE, (m + TILE - 1) / TILE), dim3(TILE, TILE)>>>(a, b, c, m, n, k);
+}
+"""
 
 
 class Trials:
@@ -56,6 +61,7 @@ def mean(measurements: list[Measurement]) -> float:
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--trials", type=int, default=200)
+    parser.add_argument("--recorded", action="store_true", help="give the baseline a host launcher instead")
     options = parser.parse_args()
     rows = []
 
@@ -68,16 +74,18 @@ def main() -> None:
         context = referee.eval_context(referee.lock(MATMUL))
         trials, count = Trials(referee, context), options.trials
         start, best = context.control.source, recorded_attempts(MATMUL)[-1]["source"]
-        itself = trials.build(f"{start}// The same.\n")
-        note("the baseline against itself", trials.run(context.control, itself, count), count)
-        for name, source in (("the baseline", start), ("attempt 7", best)):
-            pair = trials.apart(source, GAIN)
-            note(f"{name} against a copy 3% slower", trials.run(*pair, count // 2), count // 2)
-        note(
-            "attempt 7, in fresh processes",
-            trials.run(context.control, trials.build(best), 10, fresh=True),
-            10,
-        )
+        sources = {"the baseline": start, "attempt 7": best}
+        if options.recorded:
+            start = re.sub(r"// @launch.*", "", start) + LAUNCHER
+            sources = {"the baseline": start}
+        twins = trials.build(start), trials.build(f"{start}// The same.\n")
+        note("the baseline against itself", trials.run(*twins, count), count)
+        for name, source in sources.items():
+            pair, share = trials.apart(source, GAIN), count // len(sources)
+            note(f"{name} against a copy 3% slower", trials.run(*pair, share), share)
+        if not options.recorded:
+            fresh = trials.run(context.control, trials.build(best), 10, fresh=True)
+            note("attempt 7, in fresh processes", fresh, 10)
         print(f"{referee.device.name}, timer {referee.device.timer}\n")
     print_table(["trial", "`faster`", "mean speed-up", "standard deviation"], rows)
 
