@@ -1,6 +1,7 @@
 """Whether the real server survives `kill -9` at any moment (kills), and many calls (leaks)."""
 
 import contextlib
+import functools
 import itertools
 import json
 import random
@@ -17,6 +18,7 @@ import psutil
 import pynvml
 from mcp import MCPError
 
+from benchmarks.affine import TASK, add_host_code_option, kernel
 from benchmarks.common import WITHOUT_NSIGHT, arguments, print_table, server_process
 from budgets.named_locks import NamedLocks
 from kernel_mcp.errors import Refusal
@@ -27,18 +29,13 @@ from kernel_mcp.store.database import ResultsStore
 from kernel_mcp.store.run_record import RunRecord
 from kernel_mcp.store.sessions import find_session
 
-TASK = Path(__file__).parents[1] / "tests/kernel_mcp/affine"
 RUN = "run-001"
 KILLS, CALLS, WARM_UP_CALLS = 100, 1000, 400
 # What bounded caches and the allocators may still take after the warm-up. Counts have no slack.
 SLACK_MB = {"server MB": 4, "workers' MB": 20, "GPU MB": 16}
 # About how long each phase lasts. A kill falls at a random moment within that time of its start.
 PHASE_SECONDS = {"locking": 2.0, "compiling": 0.05, "submitting": 0.08, "auditing": 1.5, "publishing": 0.004}
-
-
-def kernel(threads: int, note: object, statement: str = "y[i] = 3 * x[i] + 1;") -> str:
-    source = (TASK / "initial.cu").read_text().replace("THREADS 1", f"THREADS {threads}")
-    return f"{source.replace('y[i] = 3 * x[i] + 1;', statement)}// {note}\n"
+HOST_CODE_SECONDS = PHASE_SECONDS | {"compiling": 2.0, "submitting": 0.3, "auditing": 4.0}
 
 
 def require(condition: object, problem: str) -> None:
@@ -49,11 +46,12 @@ def require(condition: object, problem: str) -> None:
 class Ordeal:
     """One session, in a results folder of its own, over as many servers as it takes."""
 
-    def __init__(self, results: Path, device: str) -> None:
+    def __init__(self, results: Path, device: str, host_code: bool) -> None:
         self.results, self.device = results, device
         self.locks = NamedLocks(results / "store/holds")
-        self.sources = [kernel(2**number, number) for number in range(1, 9)]
-        self.sources.insert(2, kernel(8, "wrong", "y[i] = 3 * x[i];"))
+        self.sources = [kernel(2**number, number, host_code=host_code) for number in range(1, 9)]
+        self.sources.insert(2, kernel(8, "wrong", "y[i] = 3 * x[i];", host_code=host_code))
+        self.phase_seconds = HOST_CODE_SECONDS if host_code else PHASE_SECONDS
         self.acknowledged: dict[str, tuple[int, str]] = {}
         self.tool: str | None = None
         self.is_over = False
@@ -150,7 +148,7 @@ class Ordeal:
         while target is None or self._phase() != target:
             if ended.wait(0.0005 if target else 1):
                 return
-        if not ended.wait(random.uniform(0, PHASE_SECONDS[target])):
+        if not ended.wait(random.uniform(0, self.phase_seconds[target])):
             server.suspend()  # Only to see its phase and its workers as the kill will find them.
             killed.append((self._phase(), server.children(recursive=True)))
             server.kill()
@@ -163,12 +161,12 @@ def is_alive(process: psutil.Process) -> bool:
         return False
 
 
-async def kills(device: str, folder: Path) -> None:
+async def kills(device: str, folder: Path, host_code: bool) -> None:
     phases = Counter[str]()
     sessions = acknowledged = 0
     while phases.total() < KILLS:
         sessions += 1
-        ordeal = Ordeal(folder / str(sessions), device)
+        ordeal = Ordeal(folder / str(sessions), device, host_code)
         middle = random.choices(["compiling", "submitting", "publishing"], k=random.randint(6, 14))
         for target in ["locking", "locking", *middle, "auditing", "auditing"]:
             if target == "locking" and (ordeal.results / RUN).exists():
@@ -187,7 +185,7 @@ async def kills(device: str, folder: Path) -> None:
     )
 
 
-async def mixed_calls(agent: Agent, session: str, number: int, *, crash: bool) -> None:
+async def mixed_calls(agent: Agent, session: str, number: int, *, crash: bool, host_code: bool) -> None:
     """Fifty calls. A crash replaces the device's worker, and so would hide what that worker leaks."""
 
     async def call(tool: str, wanted: str, **given: Any) -> dict[str, Any]:
@@ -195,14 +193,15 @@ async def mixed_calls(agent: Agent, session: str, number: int, *, crash: bool) -
         require(reply["status"] in (wanted, "unstable"), f"{tool} answered {reply}")
         return reply
 
+    source = functools.partial(kernel, host_code=host_code)
     faults = [("y[i] = x[i];", "wrong_result"), ('printf("%d", i); y[i] = 3 * x[i] + 1;', "ok")]
     faults.append(("*(volatile int*)nullptr = 1;", "runtime_error") if crash else ("", "wrong_result"))
     for statement, wanted in faults:
-        name = (await call("compile", "ok", source=kernel(32, number, statement)))["candidate"]
+        name = (await call("compile", "ok", source=source(32, number, statement)))["candidate"]
         await call("validate", wanted, candidate=name)
-    await call("compile", "compile_error", source=kernel(32, number, "oops"))
+    await call("compile", "compile_error", source=source(32, number, "oops"))
     for threads in (16, 32, 64, 128):
-        name = (await call("compile", "ok", source=kernel(threads, number)))["candidate"]
+        name = (await call("compile", "ok", source=source(threads, number)))["candidate"]
         for tool in ("validate", "time", "profile", "validate", "status"):
             await call(tool, "ok", candidate=name)
         await call("status", "ok")
@@ -244,19 +243,21 @@ async def footprint_at_rest(uuid: str | None) -> dict[str, float]:
     raise SystemExit("FAILED: the idle server's footprint kept changing")
 
 
-async def one_session(agent: Agent, folder: Path, numbers: Iterator[int], *, crash: bool) -> dict[str, Any]:
+async def one_session(
+    agent: Agent, folder: Path, numbers: Iterator[int], *, crash: bool, host_code: bool
+) -> dict[str, Any]:
     """A hundred calls and an audit; returns the device. Sessions are alike, so history cannot pass for a leak."""
     with contextlib.closing(ResultsStore(folder)) as store:
         open_next_trial(store, "local", TASK.name)
     session = (await agent.call("start_session"))["session"]
     for _ in range(2):
-        await mixed_calls(agent, session, next(numbers), crash=crash)
+        await mixed_calls(agent, session, next(numbers), crash=crash, host_code=host_code)
     await agent.call("finish", session=session)
     await agent.client.read_resource(f"kernel://sessions/{session}/heatmap.png")
     return dict(json.loads((folder / session / "device.json").read_text()))
 
 
-async def leaks(device: str, folder: Path) -> None:
+async def leaks(device: str, folder: Path, host_code: bool) -> None:
     stages = {
         f"{WARM_UP_CALLS} calls to warm up": (WARM_UP_CALLS, True),
         f"{CALLS // 2} more, with crashes": (CALLS // 2, True),
@@ -266,7 +267,7 @@ async def leaks(device: str, folder: Path) -> None:
     async with connect(TASK, "--results", folder, "--device", device, environment=WITHOUT_NSIGHT) as agent:
         for stage, (calls, crash) in stages.items():
             for _ in range(calls // 100):
-                info = await one_session(agent, folder, numbers, crash=crash)
+                info = await one_session(agent, folder, numbers, crash=crash, host_code=host_code)
             rows[stage] = await footprint_at_rest(info["uuid"])
     print(f"{info['name']}, timer {info['timer']}; {time.monotonic() - started:.0f} s\n")
     first, *later = rows.values()
@@ -279,6 +280,9 @@ async def leaks(device: str, folder: Path) -> None:
 if __name__ == "__main__":
     parser = arguments(__doc__, "sim")
     parser.add_argument("test", choices=["kills", "leaks"])
+    add_host_code_option(parser)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
-        anyio.run(kills if options.test == "kills" else leaks, options.device, Path(temporary))
+        anyio.run(
+            kills if options.test == "kills" else leaks, options.device, Path(temporary), options.host_code
+        )

@@ -18,8 +18,8 @@ import httpx2
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
+from benchmarks.affine import TASK, add_host_code_option, kernel
 from benchmarks.common import arguments, timed
-from benchmarks.endurance import TASK
 from harness.common.processes import python_command, python_environment
 from kernel_mcp.errors import Refusal
 from kernel_mcp.identity import Identity
@@ -29,7 +29,6 @@ from kernel_mcp.store.database import ResultsStore
 
 SUBMISSIONS = 2
 POLL_S = 1.0
-START = (TASK / "initial.cu").read_text()
 
 
 @contextlib.contextmanager
@@ -58,8 +57,8 @@ def http_server(results: Path, *flags: str) -> Iterator[str]:
 
 
 class Crowd:
-    def __init__(self, url: str, tokens: dict[str, str]) -> None:
-        self._url, self._waiting = url, iter(tokens.items())
+    def __init__(self, url: str, tokens: dict[str, str], host_code: bool) -> None:
+        self._url, self._waiting, self._host_code = url, iter(tokens.items()), host_code
         self._context = (
             httpx2.create_ssl_context()
         )  # Unused on plain HTTP, but making one for each client is slow.
@@ -96,7 +95,7 @@ class Crowd:
         is_over = asyncio.Event()
         polling = asyncio.create_task(poll())
         # One more than the budget, all at once, and each marked with its owner.
-        sources = [START.replace("THREADS 1", f"THREADS {n}") + f"// {name}\n" for n in (16, 32, 64)]
+        sources = [kernel(n, name, host_code=self._host_code) for n in (16, 32, 64)]
         names = [(await call("compile", source=source))["candidate"] for source in sources]
         submitted = await asyncio.gather(
             *(call("submit", candidate=each, summary=name) for each in names), return_exceptions=True
@@ -114,11 +113,12 @@ class Crowd:
         await polling
 
 
-async def crowd(results: Path, device: str, clients: int, sessions: int) -> None:
+async def crowd(results: Path, device: str, clients: int, sessions: int, host_code: bool) -> None:
     store = ResultsStore(results)
     tokens = {f"agent-{n}": create_token(store, Identity(f"agent-{n}"))[1] for n in range(sessions)}
-    with http_server(results, "--device", device, "--max-iterations", str(SUBMISSIONS)) as url:
-        everyone, started = Crowd(url, tokens), time.perf_counter()
+    flags = ["--max-iterations", str(SUBMISSIONS), *(["--languages", "cuda"] if host_code else [])]
+    with http_server(results, "--device", device, *flags) as url:
+        everyone, started = Crowd(url, tokens, host_code), time.perf_counter()
         await asyncio.gather(*(everyone.client() for _ in range(clients)))
         seconds = time.perf_counter() - started
     charged = "(select sum(amount) from charges where account = s.id and name = '{}' and state != 'refunded')"
@@ -188,11 +188,14 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", default=["crowd", "ledger", "compare"])
     parser.add_argument("--clients", type=int, default=50)
     parser.add_argument("--sessions", type=int, default=300)
+    add_host_code_option(parser)
     options = parser.parse_args()
     for part in options.parts:
         with tempfile.TemporaryDirectory() as name:
             if part == "crowd":
-                asyncio.run(crowd(Path(name), options.device, options.clients, options.sessions))
+                asyncio.run(
+                    crowd(Path(name), options.device, options.clients, options.sessions, options.host_code)
+                )
             elif part == "ledger":
                 ledger(Path(name))
             else:

@@ -25,6 +25,13 @@ from harness.workers.compilers import CompileJob, Compilers, HostJob, NvccJob
 from harness.workers.fleet import DeviceQueue
 
 IDLE_KERNEL = Path(__file__).with_name("idle.cu")
+_RECENT_BYTES = 128 << 20
+
+
+def _room_for(artifact: Artifact) -> int:
+    """Count each binary as at least 1 MiB, so that there are never very many either."""
+    libraries = artifact.host.built.values() if artifact.host else ()
+    return max(sum(map(len, (artifact.source, artifact.cubin, artifact.ptx, *libraries))), 1 << 20)
 
 
 @dataclass(frozen=True)
@@ -38,7 +45,7 @@ class Builder:
     is_confined: bool = True
     """Whether host code is jailed."""
     host_limit_s: float = HOST_LIMIT_S
-    recent: LRUCache[object, Artifact] = field(default_factory=lambda: LRUCache(128))
+    recent: LRUCache[object, Artifact] = field(default_factory=lambda: LRUCache(_RECENT_BYTES, _room_for))
     """The binaries used last, which saves a worker's round trip on every call."""
     recent_lock: threading.Lock = field(default_factory=threading.Lock)
 
