@@ -65,9 +65,10 @@ class NewJail:
     """A jail in a new folder. Closing it kills it and removes the folder."""
 
     def __init__(self, setting: Setting) -> None:
-        self._setting, self._undo = setting, contextlib.ExitStack()
-        made = tempfile.TemporaryDirectory(prefix=folder_prefix(), ignore_cleanup_errors=True)
-        self.jail = setting.jail(Path(self._undo.enter_context(made)).resolve())
+        with contextlib.ExitStack() as undo:
+            made = tempfile.TemporaryDirectory(prefix=folder_prefix(), ignore_cleanup_errors=True)
+            self.jail = setting.jail(Path(undo.enter_context(made)).resolve())
+            self._setting, self._undo = setting, undo.pop_all()
         self._visitor: Running | None = None
 
     def visitor(self) -> Running:
@@ -98,7 +99,10 @@ def take_jail(setting: Setting) -> NewJail:
         taken.close()
         taken = None
     taken = taken or NewJail(setting)
-    taken.visitor()
+    with contextlib.ExitStack() as undo:
+        undo.callback(taken.close)
+        taken.visitor()
+        undo.pop_all()
     if len(_spares) >= MOST_SPARES:
         _spares.pop(next(iter(_spares))).close()
     with contextlib.suppress(MachineError, OSError):  # The next candidate is only slower.

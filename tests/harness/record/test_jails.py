@@ -102,6 +102,17 @@ def test_a_cuda_candidate_leaves_no_spare(temporary):
     assert not list(temporary.iterdir())
 
 
+@pytest.mark.parametrize("step", [(Setting, "jail"), (jails.Jail, "start_ahead")])
+def test_a_jail_that_cannot_be_made_or_started_leaves_no_folder(temporary, monkeypatch, step):
+    def fail(*_):
+        raise OSError("no room")
+
+    monkeypatch.setattr(*step, fail)
+    with pytest.raises(OSError, match="no room") as raised:
+        take_jail(SETTING)
+    assert not list(temporary.iterdir()), raised  # Its traceback keeps the collector from tidying up.
+
+
 class LeaveASpare:
     def run(self, _):
         take_jail(SETTING).close()
