@@ -132,9 +132,10 @@ class _Planner:
                 size = self.integer(workspace.size, f"The size of workspace `{name}`")
                 if size < 0:
                     raise LaunchRuleError(f"Workspace `{name}` has {size} bytes. A size cannot be negative.")
-                if size > free:
+                # Where the buffers alone are too large, the case is refused and the kernel is not to blame.
+                if size > free >= 0:
                     raise LaunchRuleError(
-                        f"Workspace `{name}` needs {size} bytes, but {max(free, 0)} of the device's "
+                        f"Workspace `{name}` needs {size} bytes, but {free} of the device's "
                         f"{self.device.memory_bytes} are left beside the other buffers. Make it smaller."
                     )
             free -= size

@@ -11,6 +11,7 @@ import pytest
 
 import kernel_mcp
 from harness.backends.choice import has_nvidia_gpu
+from kernel_mcp.catalog import EXAMPLES
 from tests.kernel_mcp.support import AFFINE, VISIBLE_ONLY, WRONG, command, copy_of_task, kernel, report
 
 SIM = ("--device", "sim")
@@ -202,3 +203,10 @@ def test_bad_input_exits_2_with_its_cause_and_changes_nothing(run, tmp_path, wor
     assert result.stdout == ""
     assert not Path("results").exists()
     command("verify", run)
+
+
+def test_try_blames_the_case_and_not_a_workspace_when_the_buffers_alone_do_not_fit():
+    attempt = EXAMPLES / "prefix_scan_i32/attempts/01_look_back.cu"
+    said = command("try", "prefix_scan_i32", attempt, "--device", "sim", exit_code=2).output
+    assert "It needs a GPU." in said
+    assert "Workspace" not in said
