@@ -6,15 +6,17 @@ import shutil
 import signal
 import site
 import sys
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 PREFIX_VARIABLE = "KERNEL_MCP_WORKER_PREFIX"
 
 
-def folder_prefix() -> str:
-    """Return how to start a temporary folder's name, so that it is removed if this worker is killed."""
-    return os.environ.get(PREFIX_VARIABLE, "kernel-mcp-")
+def temporary_folder(*, ignore_cleanup_errors: bool = False) -> tempfile.TemporaryDirectory[str]:
+    """Make a temporary folder. If this is a worker and it is killed, its supervisor removes the folder."""
+    prefix = os.environ.get(PREFIX_VARIABLE, "kernel-mcp-")
+    return tempfile.TemporaryDirectory(prefix=prefix, ignore_cleanup_errors=ignore_cleanup_errors)
 
 
 def python_command(module: str) -> list[str]:

@@ -7,13 +7,12 @@ import os
 import re
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness.common.installation import cuda_major, extra_command, wheel_folder
-from harness.common.processes import find_tool
+from harness.common.processes import find_tool, temporary_folder
 from harness.compile import include_check, ptx
 from harness.compile.module_state import has_globals
 from harness.launch.ptx_entries import read_entries
@@ -75,7 +74,7 @@ class Nvcc:
             raise NoNvccBuild("CUDA Tile kernels are not built with nvcc.")
         if not confined and (line := include_check.first_unsafe_line(original.source)):
             raise NoNvccBuild(f"Line {line}: {include_check.REFUSAL}")
-        with tempfile.TemporaryDirectory(prefix="kernel-mcp-") as name:
+        with temporary_folder() as name:
             folder = Path(name)
             options = _prepare(folder, original, include_dirs)
             access = landlock.FileAccess(read=include_dirs, run=self.installed_folders(), write=[folder])

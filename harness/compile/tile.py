@@ -4,11 +4,11 @@ import base64
 import os
 import re
 import subprocess
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.common.processes import temporary_folder
 from harness.compile.cubin import Cubin
 from harness.compile.diagnostics import CompilerMessage
 from harness.compile.ptx import Resources
@@ -74,7 +74,7 @@ class Assembler:
 
         The process is confined because its errors quote any file that a #line names.
         """
-        with tempfile.TemporaryDirectory(prefix="kernel-mcp-") as name:
+        with temporary_folder() as name:
             folder = Path(name)
             (folder / "in").write_bytes(tile_ir)
             command = [str(self.program), f"--gpu-name={arch.rstrip('af')}", "--lineinfo", "--remarks=all"]

@@ -9,11 +9,10 @@ import contextlib
 import os
 import shutil
 import sys
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.common.processes import folder_prefix
+from harness.common.processes import temporary_folder
 from harness.compile.nvcc import NoNvccBuild, Nvcc
 from harness.model.device import arch_number
 from harness.model.errors import MachineError
@@ -66,7 +65,7 @@ class NewJail:
 
     def __init__(self, setting: Setting) -> None:
         with contextlib.ExitStack() as undo:
-            made = tempfile.TemporaryDirectory(prefix=folder_prefix(), ignore_cleanup_errors=True)
+            made = temporary_folder(ignore_cleanup_errors=True)
             self.jail = setting.jail(Path(undo.enter_context(made)).resolve())
             self._setting, self._undo = setting, undo.pop_all()
         self._visitor: Running | None = None

@@ -5,12 +5,12 @@ import functools
 import hashlib
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from harness.common.files import write_atomically
 from harness.common.installation import cache_folder
+from harness.common.processes import temporary_folder
 from harness.compile.nvcc import Nvcc
 from harness.compile.toolchain import find_toolchain
 from harness.model.errors import MachineError
@@ -53,7 +53,7 @@ def native_library(source: Path, include_dirs: Sequence[Path], libraries: Sequen
 def _build(source: Path, include_dirs: Sequence[Path], libraries: Sequence[Path]) -> bytes:
     if not (compiler := shutil.which("g++")):
         raise MachineError(NO_COMPILER)
-    with tempfile.TemporaryDirectory(prefix="kernel-mcp-") as folder:
+    with temporary_folder() as folder:
         made = Path(folder, "library.so")
         command: list[str | Path] = [compiler, "-std=c++17", "-O1", "-shared", "-fPIC", source, "-o", made]
         command += [f"-isystem{path}" for path in include_dirs]

@@ -12,11 +12,11 @@ import select
 import signal
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from harness.common.processes import temporary_folder
 from harness.model.errors import MachineError
 from harness.sandbox import paths, seccomp
 from harness.sandbox.order import Ended, Limits, Order, encode
@@ -99,7 +99,7 @@ def why_no_jail() -> str | None:
         return "The jail needs libseccomp.so.2, which is not installed. Install libseccomp2 or libseccomp."
     if not Path("/proc/thread-self/children").exists():
         return "The jail needs /proc to list a process's children. Use a kernel with CONFIG_PROC_CHILDREN."
-    with tempfile.TemporaryDirectory(prefix="kernel-mcp-") as folder:
+    with temporary_folder() as folder:
         limits = Limits(seconds=60, memory_bytes=1 << 28, disk_bytes=1 << 20, processes=4)
         try:
             ended = Running(Jail(Path(folder))._order([sys.executable, "-S", "-c", ""], limits)).finish()

@@ -6,14 +6,13 @@ import re
 import shutil
 import signal
 import subprocess
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from harness.backends.gpu.nsight_csv import METRICS, read_counters
 from harness.backends.gpu.toolkit import wait_for_all, watched_command
 from harness.backends.interface import Trial, Workload
-from harness.common.processes import find_tool, python_environment
+from harness.common.processes import find_tool, python_environment, temporary_folder
 from harness.model.artifact import PYTHON_SOURCE_NAME, SOURCE_NAME
 from harness.model.counters import Counted
 
@@ -44,7 +43,7 @@ def count(
         return Counted(
             missing_because="Nsight Compute (ncu) is not installed. It comes with the CUDA toolkit."
         )
-    with tempfile.TemporaryDirectory(prefix="kernel-mcp-") as name:
+    with temporary_folder() as name:
         folder = Path(name)
         source_name = PYTHON_SOURCE_NAME if trial.compiled.artifact.language == "python" else SOURCE_NAME
         (folder / source_name).write_text(trial.compiled.artifact.source, "utf-8", "replace")

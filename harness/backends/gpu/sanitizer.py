@@ -13,7 +13,7 @@ from pathlib import Path
 from harness.backends.gpu.sanitizer_installs import Sanitizer, installed_sanitizers
 from harness.backends.gpu.toolkit import HOLD_FILE, wait_for_all, watched_command
 from harness.backends.interface import SanitizerReport, Trial, Workload
-from harness.common.processes import Heartbeat, python_environment
+from harness.common.processes import Heartbeat, python_environment, temporary_folder
 from harness.model.artifact import PYTHON_SOURCE_NAME, SOURCE_NAME
 from harness.model.audit import SANITIZER_TOOLS
 from harness.model.failure import Finding
@@ -36,7 +36,7 @@ def sanitize(
     need only once they have started.
     """
     reports: list[SanitizerReport] = []
-    with tempfile.TemporaryDirectory(prefix="kernel-mcp-") as name:
+    with temporary_folder() as name:
         folder = Path(name)
         watched = watched_command(folder, ordinal, work)
         for sanitizer in installed_sanitizers(folder):

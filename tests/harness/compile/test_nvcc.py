@@ -1,4 +1,7 @@
+import contextlib
+import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -6,8 +9,10 @@ import pytest
 from harness.compile import nvcc
 from harness.compile.compiler import MEMORY_LIMIT_BYTES, Compiler
 from harness.sandbox.landlock import landlock_version
+from harness.workers.compilers import Compilers, NvccJob
 from tests.harness.compile.support import KERNEL, artifact_of, compiler
 from tests.harness.nvcc import TOOLKITS, WHEELS, use_broken_nvcc, use_nvcc
+from tests.harness.sandbox.support import wait_for
 
 TEMPLATES = """
 // @launch ns::fill<float, 4><<<1, 32>>>(y)
@@ -111,6 +116,19 @@ def test_an_nvcc_that_hangs_is_stopped(monkeypatch, tmp_path):
     started = time.monotonic()
     assert reason_for(KERNEL, timeout_s=0.5) == "nvcc took over 0.5 s."
     assert time.monotonic() - started < 100
+
+
+def test_a_build_whose_worker_is_stopped_leaves_no_folder(monkeypatch, tmp_path):
+    use_broken_nvcc(monkeypatch, tmp_path, "sleep 200")
+    job, temporary = NvccJob(artifact_of(KERNEL), (), 200), tmp_path / "temporary"
+    temporary.mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    compilers = Compilers(tmp_path / "cache", None)
+    with ThreadPoolExecutor(1) as threads, contextlib.closing(compilers):
+        threads.submit(compilers.compile, job, "")
+        wait_for(lambda: list(temporary.glob("*/*.cu")))
+    assert not list(temporary.iterdir())
 
 
 def test_a_missing_nvcc_is_named_with_the_fix(monkeypatch):
