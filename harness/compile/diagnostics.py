@@ -29,9 +29,11 @@ _UNLOCATED = re.compile(
     r"(?P<kind>[Ee]rror|fatal|[Ww]arning)\s*: (?P<message>.*)"
 )
 _PERFORMANCE_LOSS = re.compile(
-    r"ptxas info\s*: .*?(Potential Performance Loss: .*?)(?: in (?:the )?function '.*)?$"
+    r"ptxas info\s*: .*?(?P<message>Potential Performance Loss: .*?)"
+    r"(?: in (?:the )?function '[^']*'(?: in line (?P<line>[0-9]{1,9}))?.*)?$"
 )
 _HOST_FUNCTION = re.compile(r"considered a host function|explicitly marked as a __host__ function")
+_SERIALIZED = r".*wgmma\.mma_async instructions are serialized .*"
 _MISSING = r'(?:cannot|could not) open source file "'
 
 _HINTS = (
@@ -63,6 +65,17 @@ _HINTS = (
         r"\g<0>. Include its header: <cuda_fp16.h>, <cuda_bf16.h> or <cuda_fp8.h>.",
     ),
     (r"device-side kernel launch.*|Unresolved extern function '(?:__)?cuda.*", ptx_reader.NO_DEVICE_LAUNCH),
+    (rf"{_SERIALIZED}(?:Extern calls|function call)", r"\g<0>. Remove the call, or mark it __forceinline__."),
+    (
+        rf"{_SERIALIZED}divergent path",
+        r"\g<0>. Branch around wgmma only on what the compiler knows to be the same in a whole warp, "
+        "such as `__shfl_sync(~0u, threadIdx.x / 128, 0)`.",
+    ),
+    (
+        _SERIALIZED,
+        r"\g<0>. Touch a product's sums and inputs only before its wgmma.fence or after its wait. "
+        "If that holds, keep fewer values in registers.",
+    ),
 )
 
 
@@ -174,7 +187,8 @@ def _parse(log: str, kernels: Mapping[str, int], ptx: str) -> Iterator[CompilerM
                 finding.header = f"{match['file'].rpartition('/')[2]}, line {line}"
             yield finding
         elif match := _PERFORMANCE_LOSS.match(head):
-            yield CompilerMessage("warning", match[1])
+            place = ptx_reader.source_line(ptx, int(match["line"])) if match["line"] else None
+            yield CompilerMessage("warning", match["message"], place)
         elif (match := _UNLOCATED.match(head)) and "aborted due to errors" not in head:
             finding = CompilerMessage(
                 "warning" if match["kind"].lower() == "warning" else "error", match["message"]

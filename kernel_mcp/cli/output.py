@@ -29,7 +29,8 @@ def tell(text: str) -> None:
 
 def say_diagnostics(file: Path, diagnostics: Iterable[Diagnostic]) -> None:
     for diagnostic in diagnostics:
-        say(f"{file}:{diagnostic.line or 1}: {diagnostic.severity}: {diagnostic.message}")
+        place = f"{file}:{diagnostic.line}" if diagnostic.line else file
+        say(f"{place}: {diagnostic.severity}: {diagnostic.message}")
 
 
 def say_vendor(vendor: Mapping[str, str] | None, ratio: float | None) -> None:

@@ -77,6 +77,10 @@ def precompile(
             output.say_diagnostics(file, build.diagnostics)
             result = f"{saved} ({arch}, {build.toolchain})" if saved else build.status
             output.say(f"{f'{file} {describe_values(values)}'.strip()}: {result}")
+            for name, kernel in build.kernels.items():
+                output.say(
+                    f"  {name}: {kernel.registers} registers, {kernel.spill_store_bytes} bytes spilled"
+                )
     if as_json:
         output.print_json(reports)
     raise SystemExit(0 if all(report["artifact"] for report in reports) else 1)

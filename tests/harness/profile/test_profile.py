@@ -52,6 +52,8 @@ def test_the_assemblers_warning_of_serialized_tensor_instructions_reaches_the_ag
     )
     (warning,) = Compiler().compile(source, arch="sm_90a").diagnostics
     assert warning.message.startswith("Potential Performance Loss: wgmma")
+    assert "only before its wgmma.fence or after its wait" in warning.message
+    assert "d[0] += 1" in warning.text
 
 
 def test_the_roof_is_the_slower_of_memory_and_arithmetic(bench):

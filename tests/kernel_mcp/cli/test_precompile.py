@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -28,6 +29,20 @@ def test_a_server_uses_the_operators_artifacts_and_the_evidence_says_so(results)
         built[0]["toolchain"],
     )
     assert not history[0]["precompiled"]
+
+
+def test_it_prints_each_kernels_registers_and_spills():
+    words = ("precompile", "fast.cu", "--arch", "sm_90", "--out", "art")
+    (built,) = report(*words)[0]["kernels"]
+    assert f"  {built['kernel']}: {built['registers']} registers, 0 bytes spilled\n" in command(*words).stdout
+
+
+def test_a_diagnostic_has_a_line_only_if_one_is_known():
+    Path("a.cu").write_text(kernel(32, "oops"))
+    Path("b.cu").write_text(kernel(32, "__shared__ int big[99999]; big[x[i]] = i; y[i] = big[i];"))
+    said = command("precompile", "a.cu", "b.cu", "--arch", "sm_90", "--out", "art", exit_code=1).stdout
+    assert re.search(r"^a\.cu:\d+: error: .*oops", said, re.MULTILINE)
+    assert re.search(r"^b\.cu: error: .*too much shared data", said, re.MULTILINE)
 
 
 def test_try_says_when_it_ran_an_artifact():
