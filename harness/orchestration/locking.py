@@ -68,7 +68,8 @@ def require_room(task: Task, device: DeviceInfo, store: Path) -> None:
     limit = int(device.traits.case_share_of_memory * device.memory_bytes)
     for case in task.cases:
         if case.nbytes > limit:
-            size = f"its buffers take {case.nbytes / 1e9:.3g} GB, over the {limit / 1e9:.3g} GB"
+            taken, most = f"{case.nbytes / 1e9:.3g} GB", f"{limit / 1e9:.3g} GB"
+            size = f"its buffers take {'just' if taken == most else f'{taken},'} over the {most}"
             if device.traits.is_hardware:
                 advice = shrink_advice(task, case, limit) if task.is_seeded else "Use a smaller shape."
                 raise case_error(task, case, TaskError(f"{size} that fit on this GPU. {advice}"))

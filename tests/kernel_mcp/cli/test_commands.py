@@ -210,3 +210,9 @@ def test_try_blames_the_case_and_not_a_workspace_when_the_buffers_alone_do_not_f
     said = command("try", "prefix_scan_i32", attempt, "--device", "sim", exit_code=2).output
     assert "It needs a GPU." in said
     assert "Workspace" not in said
+
+
+def test_a_case_that_only_just_does_not_fit_is_not_said_to_be_over_its_own_size():
+    attempt = EXAMPLES / "histogram_u8/attempts/01_bins_by_lane.cu"
+    said = command("try", "histogram_u8", attempt, "--device", "sim", exit_code=2).output
+    assert "its buffers take just over the 0.0671 GB that can be simulated" in said
