@@ -41,7 +41,7 @@ __global__ void tensor_cores(float* sink, int steps) {
     __syncthreads();
     // The tile's address and its two strides, all in units of 16 bytes.
     const unsigned long long tile = (__cvta_generic_to_shared(b) & 0x3FFFF) >> 4 | 8ull << 16 | 16ull << 32;
-#pragma unroll 1  // Unrolled, it is no faster, and the file takes four times as long to compile.
+#pragma unroll 1  // Unrolled, the file takes four times as long to compile, and a task's first brief waits for it.
     for (int step = 0; step < steps; step += 32) {
         for (int i = 0; i < 32; i += 4) asm volatile("" : FOUR(d + i));
         asm volatile("wgmma.fence.sync.aligned;" ::: "memory");

@@ -52,9 +52,12 @@ def speedup_fields(measurement: Measurement | None) -> Document:
 def vendor_fields(vendor: VendorTimes | None) -> Document | None:
     if vendor is None:
         return None
-    detail = {"library": vendor.library} if vendor.speedup else {"reason": vendor.reason}
-    detail |= {"library": vendor.library} if vendor.status == "pending" else {}
-    return {"name": vendor.name, "status": vendor.status, **detail}
+    fields: Document = {"name": vendor.name, "status": vendor.status}
+    if vendor.status != "measured":
+        fields["reason"] = vendor.reason
+    if vendor.status in ("measured", "pending"):
+        fields["library"] = vendor.library
+    return fields
 
 
 def nvcc_fields(audit: Audit | None) -> Document:
