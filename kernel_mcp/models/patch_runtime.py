@@ -97,7 +97,7 @@ class ModelPatch:
     def __init__(self, model: Any, pieces: Mapping[str, Swap], only: Collection[str] | None) -> None:
         if unknown := set(only or ()) - pieces.keys():
             raise ValueError(f"There is no piece {min(unknown)}. Choose from {', '.join(pieces)}.")
-        self._changes: list[tuple[dict[str, Any], str, Any, Any]] = []
+        self._changes: dict[tuple[int, str], tuple[dict[str, Any], str, Any, Any]] = {}
         for name, piece in pieces.items():
             for path in piece.instances if only is None or name in only else ():
                 self._prepare(name, piece, model, path)
@@ -119,20 +119,24 @@ class ModelPatch:
                 f"The code or the settings of {'.'.join([path, *piece.names])} are not those that {name} was "
                 "proven on. Scan this model, or leave that piece out with `only`."
             )
-        replacement = piece.replace(original if piece.names else type(module).forward)
+        fallback = original if piece.names else type(module).forward
+        # A place that is called in two forms may have a winner for each.
+        if earlier := self._changes.get((id(table), key)):
+            fallback = earlier[-1] if piece.names else earlier[-1].__func__
+        replacement = piece.replace(fallback)
         replacement.is_winner = True
         bound = replacement if piece.names else types.MethodType(replacement, module)
-        self._changes.append((table, key, original, bound))
+        self._changes[id(table), key] = table, key, original, bound
 
     def apply(self) -> Self:
         """Put the winners in, as after `undo`."""
-        for table, key, _, replacement in self._changes:
+        for table, key, _, replacement in self._changes.values():
             table[key] = replacement
         return self
 
     def undo(self) -> None:
         """Put the original code back."""
-        for table, key, original, replacement in self._changes:
+        for table, key, original, replacement in self._changes.values():
             if table.get(key) is replacement:
                 del table[key]
                 table.update({} if original is _ABSENT else {key: original})

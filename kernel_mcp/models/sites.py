@@ -30,8 +30,8 @@ class CallSite:
 
     @property
     def code(self) -> object:
-        """Equal for the sites that have the same code."""
-        return self.function if self.names else type(self.module)
+        """Equal for the sites that have the same code, and that a patch finds by the same names."""
+        return (self.function, self.names) if self.names else type(self.module)
 
     @property
     def weights(self) -> dict[str, Any]:

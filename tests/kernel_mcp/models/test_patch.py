@@ -8,31 +8,75 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
+from kernel_mcp.drafting.draft import DraftCase  # noqa: E402
 from kernel_mcp.export.host_files import HostExport  # noqa: E402
 from kernel_mcp.models import proof  # noqa: E402
 from kernel_mcp.models.package import Part, import_package, write_package  # noqa: E402
 from kernel_mcp.models.piece_task import _draft, binding_of  # noqa: E402
 from kernel_mcp.models.scan import Scanner  # noqa: E402
 
+TWICE = """import torch
+from gates import Gated, gate
 
-@pytest.fixture(scope="module")
-def written(load, tmp_path_factory):
-    scanner, folder, parts = Scanner(load()), tmp_path_factory.mktemp("patch"), {}
-    for piece in (each for each in scanner._pieces if each.name in ("squash", "Norm")):
+class Scale(torch.nn.Module):
+    def forward(self, x):
+        return x.exp() * 2
+
+class Whole(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scale, self.gated = Scale(), Gated()
+
+    def forward(self, x):
+        return {result}
+
+def get_model():
+    return Whole()
+
+def get_inputs():
+    return torch.randn(6, 8)
+"""
+GATES = """import torch
+
+def gate(x):
+    return x * x.sigmoid()
+
+def shifted(x):
+    return gate(x + 1)
+
+class Gated(torch.nn.Module):
+    def forward(self, x):
+        return shifted(x)
+"""
+
+
+def write(user, folder, names):
+    """Write a package for the pieces whose names start so, and return its folder and their traces."""
+    scanner, parts = Scanner(user), {}
+    for piece in (each for each in scanner._pieces if each.name.startswith(names)):
         captured, name = scanner._capturer.capture(piece), piece.name.lower()
         (folder / name).mkdir()
         draft = _draft(folder / name, captured, "A piece.")
         draft.put("initial.py", "def run(): ...")
         draft.settings["initial"], draft.domain = "initial.py", captured.domain
-        draft.cases[-1].scalars = {"batch": 1}
+        draft.cases.append(DraftCase("holdout", {"batch": 1}))
         files = HostExport(name, draft.save(), "import torch\ndef run(): ...", ["sm_90a"]).files([])
         parts[name] = Part(binding_of(captured), files, True), captured.traced
     write_package(folder / "fast", {name: part for name, (part, _) in parts.items()})
     return folder / "fast", {name: traced for name, (_, traced) in parts.items()}
 
 
+@pytest.fixture(scope="module")
+def written(load, tmp_path_factory):
+    return write(load(), tmp_path_factory.mktemp("patch"), ("squash", "Norm"))
+
+
 @pytest.fixture
 def fast(written):
+    return imported(written)
+
+
+def imported(written):
     """The package. `calls` lists the winners that ran, and `changes` maps a winner to what it does to its result."""
     package = import_package(written[0])
     package.calls, package.changes = [], {}
@@ -96,6 +140,28 @@ def test_the_original_runs_where_no_winner_was_checked(fast, user, how):
     assert fast.calls == []
     assert got.requires_grad == (how == "a gradient")
     assert got.is_meta or torch.equal(got, wanted)
+
+
+@pytest.mark.parametrize(
+    ("name", "result"),
+    [
+        ("Scale", "self.scale(x) + self.scale(x[:, None])[:, 0]"),
+        ("gate", "gate(x) + gate(x[:, None])[:, 0]"),
+        ("gate", "gate(x) + self.gated(x)"),
+    ],
+    ids=["a module in two forms", "a function in two forms", "a function in two files"],
+)
+def test_every_winner_runs_where_one_code_is_called_in_two_ways(load, tmp_path, name, result):
+    (tmp_path / "gates.py").write_text(GATES)
+    (tmp_path / "twice.py").write_text(TWICE.format(result=result))
+    user = load(tmp_path / "twice.py")
+    fast, (x,) = imported(write(user, tmp_path, name)), user.inputs[0]
+    with torch.no_grad():
+        wanted = user.model(x)
+        with fast.patch(user.model):
+            assert torch.equal(user.model(x), wanted)
+        user.model(x)
+    assert sorted(fast.calls) == [name.lower(), f"{name.lower()}_2"]
 
 
 def test_a_module_in_training_mode_keeps_its_own_code(fast, user):
