@@ -20,6 +20,11 @@ _TAKEN = re.compile(
 )
 
 
+def is_dense(tensor: Any) -> bool:
+    """Return whether a tensor has a shape, strides and memory of its own, as a sparse or a nested one has not."""
+    return tensor.layout == torch.strided and not tensor.is_nested
+
+
 def literal(value: Any) -> str:
     """Return Python for a constant."""
     if isinstance(value, float) and value - value != 0:
@@ -67,6 +72,8 @@ class CallForm:
 
     def _add(self, name: str, place: str, value: Any) -> None:
         if torch.is_tensor(value):
+            if not is_dense(value):
+                raise TaskError(f"{name} is a sparse or nested tensor.")
             name = self._free_name(name)
             self.conditions += (
                 [] if place.startswith(("self", "getattr")) else [f"isinstance({place}, torch.Tensor)"]

@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
 from kernel_mcp.drafting.importers.operators import memory_of, tensors_in
+from kernel_mcp.models.call_form import is_dense
 from kernel_mcp.models.patch_runtime import is_plain
 from kernel_mcp.models.sites import CallSite, intercepting
 from kernel_mcp.models.user_model import UserModel, run
@@ -78,7 +79,7 @@ class _Steps(TorchDispatchMode):  # type: ignore[misc]
         constants = [each for each in leaves if is_plain(each) and not (has_sizes and type(each) is int)]
         moved = [*written, *written] if name in _GATHERS else [*read, *written]
         is_free = is_view or "empty" in name
-        flops = _flops(func, args, kwargs, result)
+        flops = _flops(func, args, kwargs, result) if all(map(is_dense, read)) else 0
         dtype = read[0].dtype if flops else None
         self.steps.append(OperatorRun(f"{name}{constants}", 0 if is_free else _bytes_of(moved), flops, dtype))
         return result
@@ -95,7 +96,7 @@ def _flops(func: Any, args: Any, kwargs: Any, result: Any) -> int:
 
 
 def _bytes_of(tensors: Sequence[Any]) -> int:
-    """A broadcast view counts as the memory behind it."""
+    """A broadcast view counts as the memory behind it, and a sparse tensor as nothing."""
     return sum(
         min(each.nbytes, each.untyped_storage().nbytes()) for each in tensors if each.layout == torch.strided
     )
@@ -104,7 +105,7 @@ def _bytes_of(tensors: Sequence[Any]) -> int:
 def _outline(value: Any) -> object:
     if not torch.is_tensor(value):
         return repr(value) if is_plain(value) else type(value)
-    return value.dtype, value.dim(), value.layout == torch.strided and value.is_contiguous()
+    return value.dtype, value.dim(), is_dense(value) and value.is_contiguous()
 
 
 def record_calls(user: UserModel, sites: Sequence[CallSite]) -> list[PieceCall]:
@@ -115,7 +116,8 @@ def record_calls(user: UserModel, sites: Sequence[CallSite]) -> list[PieceCall]:
 
     def around(site: CallSite, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         read = [*tensors_in(args, kwargs), *site.weights.values()]
-        call = PieceCall(site, stack[-1] if stack else None, input_set, [tuple(each.shape) for each in read])
+        shapes = [tuple(each.shape) if is_dense(each) else () for each in read]
+        call = PieceCall(site, stack[-1] if stack else None, input_set, shapes)
         calls.append(call)
         stack.append(call)
         first = len(watch.steps)
@@ -125,7 +127,9 @@ def record_calls(user: UserModel, sites: Sequence[CallSite]) -> list[PieceCall]:
             stack.pop()
         call.steps = watch.steps[first:]
         distinct = {
-            (memory_of(t), t.storage_offset()): t for t in (*read, *tensors_in(result)) if not t.is_sparse
+            (memory_of(t), t.storage_offset()): t
+            for t in (*read, *tensors_in(result))
+            if t.layout == torch.strided
         }
         call.least_bytes = min(_bytes_of([*distinct.values()]), sum(step.nbytes for step in call.steps))
         leaves, structure = pytree.tree_flatten((args, kwargs, site.weights))

@@ -11,7 +11,7 @@ from harness.model.errors import TaskError
 from harness.task.domain import Bounds, Domain, span_of
 from harness.task.numbers import evaluate
 from kernel_mcp.drafting.importers.operators import tensors_in
-from kernel_mcp.models.call_form import CallForm
+from kernel_mcp.models.call_form import CallForm, is_dense
 from kernel_mcp.models.calls import PieceCall
 from kernel_mcp.models.ranking import ModelPiece
 from kernel_mcp.models.sites import CallSite, intercepting
@@ -116,6 +116,8 @@ def _copied(arguments: Any) -> Any:
     """Copy the tensors with their strides, since the model may change or reuse their memory later."""
 
     def copy(tensor: Any) -> Any:
+        if not is_dense(tensor):  # No task takes one.
+            return tensor
         layout = tensor.storage_offset(), tensor.shape, tensor.stride()
         return tensor.new_empty(0).set_(tensor.untyped_storage().clone(), *layout)
 

@@ -104,12 +104,14 @@ def trace(
     except Exception as error:
         if "data-dependent" in str(error):
             raise TaskError("What it runs depends on the values in its tensors.") from error
-        raise TaskError(
-            f"torch.export cannot trace it: {str(error).strip().splitlines()[0][:200]}"
-        ) from error
+        raise TaskError(f"torch.export cannot trace it: {_first_line(error)}") from error
     if len(program.graph_signature.input_specs) != len(tensors):
         raise TaskError("It uses a tensor that is not an argument, a parameter or a registered buffer.")
     return _Writer(form, program, free).traced(result, outputs)
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:200] or type(error).__name__
 
 
 @contextlib.contextmanager
@@ -125,8 +127,12 @@ def _quietly() -> Iterator[None]:
 
 def _require_pure(form: CallForm, call: Callable[..., Any], tensors: Sequence[Any]) -> tuple[str, list[Any]]:
     """Return the form of the call's result and its tensors, or raise if the call does more than compute them."""
-    with Operators() as watched:
-        result, outputs = result_form(call(*tensors))
+    try:
+        with Operators() as watched:
+            returned = call(*tensors)
+    except Exception as error:
+        raise TaskError(f"It cannot be watched on its own: {_first_line(error)}") from error
+    result, outputs = result_form(returned)
     owners = {memory_of(tensor): name for name, tensor in zip(form.tensors, tensors, strict=True)}
     if changed := [name for memory, name in owners.items() if memory in watched.written]:
         raise TaskError(f"It changes {changed[0]} in place. Name the module around it with --piece.")

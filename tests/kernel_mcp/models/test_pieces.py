@@ -39,6 +39,15 @@ def get_model():
 def get_inputs():
     return {inputs}
 """
+ENCODER = """import torch
+from torch import nn
+
+def get_model():
+    return nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 2)
+
+def get_inputs():
+    return {"src": torch.randn(2, 5, 8), "src_key_padding_mask": torch.arange(5) >= torch.tensor([[5], [3]])}
+"""
 
 
 @pytest.fixture
@@ -89,12 +98,25 @@ def test_the_profile_gives_each_call_a_time_within_its_callers(load):
         ("return {'y': x * 2}", "None", "It returns a dict"),
         ("return x, x * 2", "None", "shares memory"),
         ("return x * other", "x[:1].expand(6, 8)", "other is a broadcast view"),
+        ("return other @ x", "torch.eye(6).to_sparse()", "other is a sparse or nested tensor"),
+        ("return other @ x", "torch.eye(6).to_sparse_csr()", "other is a sparse or nested tensor"),
+        ("return torch.eye(6).to_sparse() @ x", "None", "cannot be watched on its own: .*Sparse"),
+        ("assert not torch.compiler.is_exporting(); return x * 2", "None", "trace it: AssertionError"),
         ("self.calls += 1; return x * self.calls", "None", "may keep state"),
     ],
 )
 def test_a_piece_that_cannot_be_a_task_has_its_reason(capture, body, other, reason):
     with pytest.raises(TaskError, match=reason):
         capture(body, other)
+
+
+def test_pytorchs_own_encoder_is_ranked_though_a_padding_mask_makes_it_nest_tensors(load, tmp_path):
+    (tmp_path / "m.py").write_text(ENCODER)
+    scanner = Scanner(load(tmp_path / "m.py"))
+    (layer,) = (piece for piece in scanner._pieces if piece.name == "TransformerEncoderLayer")
+    assert layer.instances == 2
+    with pytest.raises(TaskError, match="src is a sparse or nested tensor"):
+        scanner._capturer.capture(layer)
 
 
 @pytest.mark.parametrize(
