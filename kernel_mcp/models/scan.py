@@ -16,7 +16,7 @@ from kernel_mcp.models.piece_task import binding_of, write_task
 from kernel_mcp.models.ranking import ModelPiece, rank_pieces
 from kernel_mcp.models.record import SCAN_FILE, ModelScan, PieceRow
 from kernel_mcp.models.sites import find_sites
-from kernel_mcp.models.user_model import UserModel, run
+from kernel_mcp.models.user_model import UserModel
 
 PICTURE_FILE = "scan.png"
 _LEAST_SAVING = 0.01
@@ -30,9 +30,7 @@ class Scanner:
 
     def __init__(self, user: UserModel) -> None:
         sites = find_sites(user.model)
-        with user.running():  # What a model sets up in its first call is no part of its cost.
-            for arguments in user.inputs:
-                run(user.model, arguments)
+        user.warm_up()  # What a model sets up in its first call is no part of its cost.
         calls = record_calls(user, sites)
         times = add_costs(user, sites, calls)
         self.scan = ModelScan(model_file=user.file, device=user.device_name, inputs=tuple(times), pieces=())

@@ -20,6 +20,7 @@ from kernel_mcp.models.record import layout_of
 
 Arguments = tuple[Any, ...] | dict[str, Any]
 _MODULE = "scanned_model"
+_FORMS = "get_inputs() returns a tuple or a dict of the model's arguments, or a list of several such."
 
 
 def run(model: Any, arguments: Arguments) -> Any:
@@ -30,6 +31,13 @@ def _as_arguments(given: Any) -> Arguments:
     if isinstance(given, Mapping):  # As a tokenizer's result is.
         return dict(given)
     return tuple(given) if isinstance(given, tuple | list) else (given,)
+
+
+def _as_call(arguments: Arguments) -> str:
+    """Describe how the model is called, such as `model(int64 2×8, mask=[bool 2×8])`."""
+    kinds = pytree.tree_map(lambda each: layout_of(each) or type(each).__name__, arguments)
+    words = [f"{key}={kind}" for key, kind in kinds.items()] if isinstance(kinds, dict) else map(str, kinds)
+    return "model({})".format(", ".join(words).replace("'", "")[:300])
 
 
 class UserModel:
@@ -60,7 +68,10 @@ class UserModel:
                 raise TaskError(
                     "it returned a compiled model, whose parts cannot be seen. Return the plain one."
                 )
-            self.model = model.to(self.device).eval()
+            # One at a time, since a model's own `to` or `train` often returns nothing.
+            model.to(self.device)
+            model.eval()
+        self.model = model
         self.inputs = self.draw_inputs()
 
     @property
@@ -78,11 +89,19 @@ class UserModel:
             given = self._module.get_inputs()
             is_several = isinstance(given, list) and all(isinstance(each, tuple | Mapping) for each in given)
             sets = list(map(_as_arguments, given if is_several else [given]))
-            if not sets or not all(map(layout_of, sets)):
-                raise TaskError(
-                    "it gave no tensor. Return a tuple of the model's arguments, or a list of tuples."
-                )
+            for arguments in sets or [()]:
+                if not layout_of(arguments):
+                    raise TaskError(f"it gave no tensor: the call would be {_as_call(arguments)}. {_FORMS}")
             return list(pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.to(self.device), sets))
+
+    def warm_up(self) -> None:
+        """Run the model once on each set of inputs. An error shows how it was called."""
+        for arguments in self.inputs:
+            try:
+                with self.running():
+                    run(self.model, arguments)
+            except TaskError as error:
+                raise TaskError(f"{error}\nThe call was {_as_call(arguments)}. {_FORMS}") from error
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:

@@ -155,6 +155,13 @@ def test_a_gpu_that_mostly_waits_is_called_host_bound_and_gets_no_task(load, tmp
         ("return Whole()", "return Whole", "it returned type. Return a torch.nn.Module"),
         ("return Whole()", "return torch.compile(Whole(), backend='eager')", "Return the plain one"),
         ("return (torch.randn(6, 8),)", "return []", "it gave no tensor"),
+        ("(torch.randn(6, 8),)", "(x for x in [torch.ones(1)])", r"would be model\(generator\)"),
+        (
+            "(torch.randn(6, 8),)",
+            "[[torch.ones(6, 8)]] * 2",
+            r"was model\(\[float32 6×8\], \[float32 6×8\]\)",
+        ),
+        ("(torch.randn(6, 8),)", "dict(y=torch.ones(6), n=1)", r"was model\(y=float32 6, n=int\)"),
         ("x * 2", "x @ x", r"m.py, line 10, while the model ran: RuntimeError"),
     ],
 )
@@ -163,3 +170,10 @@ def test_a_fault_in_the_users_file_is_named(load, tmp_path, old, new, cause):
     (tmp_path / "m.py").write_text(text.replace(old, new))
     with pytest.raises(TaskError, match=cause):
         Scanner(load(tmp_path / "m.py"))
+
+
+def test_a_model_whose_own_train_returns_nothing_is_put_in_eval_mode(load, tmp_path):
+    text = FILE.format(body="return x * 2", other="None", inputs="(torch.randn(6, 8),)")
+    own = "    def train(self, mode=True):\n        super().train(mode)\n\ndef get_model"
+    (tmp_path / "m.py").write_text(text.replace("def get_model", own))
+    assert not load(tmp_path / "m.py").model.part.training
