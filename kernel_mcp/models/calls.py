@@ -14,7 +14,7 @@ from kernel_mcp.drafting.importers.operators import memory_of, tensors_in
 from kernel_mcp.models.call_form import is_dense
 from kernel_mcp.models.patch_runtime import is_plain
 from kernel_mcp.models.sites import CallSite, intercepting
-from kernel_mcp.models.user_model import UserModel, run
+from kernel_mcp.models.user_model import Arguments, UserModel, run
 
 _GATHERS = ("embedding", "index_select", "gather", "index")
 _SIZED = ("_unsafe_view", "new_", "expand", "repeat", "upsample")
@@ -108,8 +108,10 @@ def _outline(value: Any) -> object:
     return value.dtype, value.dim(), is_dense(value) and value.is_contiguous()
 
 
-def record_calls(user: UserModel, sites: Sequence[CallSite]) -> list[PieceCall]:
-    """Return the calls on every set of inputs, in the order in which they began."""
+def record_calls(
+    user: UserModel, sites: Sequence[CallSite], inputs: Sequence[Arguments] | None = None
+) -> list[PieceCall]:
+    """Return the calls on every set of inputs, by default the user's, in the order in which they began."""
     calls: list[PieceCall] = []
     stack: list[PieceCall] = []
     watch, input_set = _Steps(), 0
@@ -137,6 +139,6 @@ def record_calls(user: UserModel, sites: Sequence[CallSite]) -> list[PieceCall]:
         return result
 
     with intercepting(sites, around), user.running(), watch:
-        for input_set, arguments in enumerate(user.inputs):  # noqa: B007 (`around` reads it)
+        for input_set, arguments in enumerate(inputs or user.inputs):  # noqa: B007 (`around` reads it)
             run(user.model, arguments)
     return calls

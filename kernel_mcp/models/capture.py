@@ -1,5 +1,6 @@
 """Traces a piece, checks the trace on every call that the model makes of it, and keeps samples of their values."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from harness.task.numbers import evaluate
 from kernel_mcp.drafting.importers.operators import tensors_in
 from kernel_mcp.models.call_form import CallForm, is_dense
 from kernel_mcp.models.calls import PieceCall
+from kernel_mcp.models.free_axes import AxisFinder
 from kernel_mcp.models.ranking import ModelPiece
 from kernel_mcp.models.sites import CallSite, intercepting
 from kernel_mcp.models.tracing import Layout, Traced, caller, trace
@@ -43,25 +45,41 @@ class Captured:
     seen: list[Seen] = field(default_factory=list)
     domain: Domain = field(default_factory=dict)
 
+    @property
+    def seconds(self) -> float:
+        return sum(each.call.seconds for each in self.seen)
+
 
 class Capturer:
     """Runs the model again for each piece that is to be a task."""
 
     def __init__(self, user: UserModel, calls: Sequence[PieceCall]) -> None:
-        self._user, self._calls = user, calls
+        self._user, self._calls, self._axes = user, calls, AxisFinder(user, calls)
 
     def capture(self, piece: ModelPiece) -> Captured:
         """Raise TaskError with the reason if the piece cannot be a task."""
         costs = Counter[str]()
         for call in piece.calls:
             costs[repr(call.shapes)] += call.seconds  # type: ignore[assignment]
-        first = next(call for call in piece.calls if repr(call.shapes) == costs.most_common(1)[0][0])
-        if len(first.shapes) == 0:
+        by_cost = sorted(piece.calls, key=lambda call: -costs[repr(call.shapes)])
+        if len(by_cost[0].shapes) == 0:
             raise TaskError("It takes no tensor.")
+        free = self._axes.free_axes(piece)
+        # Export fixes any size that is 1, so the trace of the costliest call may not fit the others.
+        widest = min(by_cost, key=lambda call: sum(call.shapes[number][axis] == 1 for number, axis in free))
+        found = [self._capture_from(by_cost[0], piece, free)]
+        if widest is not by_cost[0]:
+            with contextlib.suppress(TaskError):
+                found.append(self._capture_from(widest, piece, free))
+        return max(found, key=lambda each: each.seconds)
+
+    def _capture_from(
+        self, first: PieceCall, piece: ModelPiece, free: Mapping[tuple[int, int], str]
+    ) -> Captured:
         kept: list[tuple[Any, Any]] = []
         self._visit([first], lambda _, args, kwargs: kept.append(_copied((args, kwargs))))
         with torch.no_grad():
-            captured = Captured(traced := trace(first.site, *kept[0], self._free_axes(piece, first)))
+            captured = Captured(traced := trace(first.site, *kept[0], free))
         refused: set[CallSite] = set()
 
         def check(call: PieceCall, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -94,22 +112,6 @@ class Capturer:
             order = (call for call in self._calls if call.site in sites and call.input_set == number)
             with intercepting(sites, around), self._user.running():
                 run(self._user.model, self._user.inputs[number])
-
-    def _free_axes(self, piece: ModelPiece, first: PieceCall) -> dict[tuple[int, int], str]:
-        """Return the axes that differ between calls, or that follow the size of the model's own input."""
-        leading = [tensors_in(self._user.inputs[call.input_set])[0] for call in piece.calls]
-        followed: dict[str, list[int]] = {"batch": [each.shape[:1].numel() for each in leading]}
-        if all(each.dim() == 2 and not each.is_floating_point() for each in leading):
-            followed |= {"tokens": [each.shape[1] for each in leading], "rows": [e.numel() for e in leading]}
-        activations, free = len(first.shapes) - len(first.site.weights), {}
-        for number, shape in enumerate(first.shapes):
-            for axis in range(len(shape)):
-                sizes = [call.shapes[number][axis] for call in piece.calls]
-                names = [name for name, own in followed.items() if own == sizes and number < activations]
-                names = [name for name in names if name != "batch" or axis == 0]
-                if names or len(set(sizes)) > 1:
-                    free[number, axis] = names[0] if names else repr(sizes)
-        return free
 
 
 def _copied(arguments: Any) -> Any:

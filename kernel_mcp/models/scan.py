@@ -85,7 +85,7 @@ class Scanner:
     ) -> PieceRow:
         captured = self._capturer.capture(piece)
         binding = binding_of(captured)
-        covered = sum(each.call.seconds for each in captured.seen) / sum(c.seconds for c in piece.calls)
+        covered = captured.seconds / sum(c.seconds for c in piece.calls)
         words = re.sub(
             r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|[\W_]+", "_", piece.name, flags=re.ASCII
         )

@@ -137,6 +137,26 @@ def test_a_size_that_differs_between_the_inputs_spans_those_seen(capture):
     assert captured.domain == {"batch": (1, 6), "size1": (8, 20)}
 
 
+def test_the_task_fits_larger_batches_though_the_costliest_call_has_a_batch_of_one(capture):
+    captured = capture("return x * 2", inputs="[(torch.randn(1, 90),), (torch.randn(3, 8),)]")
+    assert (captured.domain, len(captured.seen)) == ({"batch": (1, 3), "size1": (8, 90)}, 2)
+
+
+@pytest.mark.parametrize(
+    ("other", "shape"),
+    [
+        ("x[:, :, None] * torch.ones(8)", ("batch", "tokens", "8")),
+        ("x[:, :, None] * torch.ones(24)", ("batch", "tokens", "24")),
+        ("x[:, :, None] * x[:, None]", ("batch", "tokens", "tokens")),
+        ("x * torch.ones(8)", ("batch", "tokens")),
+    ],
+    ids=["as wide as long", "as wide as all the tokens", "square", "a model that takes one length"],
+)
+def test_a_width_that_equals_the_length_by_chance_stays_fixed(capture, other, shape):
+    captured = capture("return other * 2", other, "torch.randint(1, 5, (3, 8))")
+    assert captured.traced.inputs["other"].shape == shape
+
+
 @pytest.mark.parametrize(("busy_ms", "words"), [(2.0, "It is host-bound."), (9.5, "The GPU is the limit.")])
 def test_a_gpu_that_mostly_waits_is_called_host_bound_and_gets_no_task(load, tmp_path, busy_ms, words):
     scanner = Scanner(load())
