@@ -1,7 +1,7 @@
 """Runs the model once, and notes each call of a site with the operators that it ran."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,6 +31,8 @@ class OperatorRun:
     flops: int
     """Those of matrix products and convolutions. Other arithmetic is bound by memory."""
     dtype: Any
+    reads: Mapping[int, int]
+    """How many bytes it read of each tensor's memory."""
 
 
 @dataclass(eq=False)
@@ -81,7 +83,11 @@ class _Steps(TorchDispatchMode):  # type: ignore[misc]
         is_free = is_view or "empty" in name
         flops = _flops(func, args, kwargs, result) if all(map(is_dense, read)) else 0
         dtype = read[0].dtype if flops else None
-        self.steps.append(OperatorRun(f"{name}{constants}", 0 if is_free else _bytes_of(moved), flops, dtype))
+        reads = Counter[int]()
+        for each in filter(is_dense, () if is_free else read):
+            reads[memory_of(each)] += _bytes_of(written if name in _GATHERS else [each])
+        nbytes = 0 if is_free else _bytes_of(moved)
+        self.steps.append(OperatorRun(f"{name}{constants}", nbytes, flops, dtype, reads))
         return result
 
 
@@ -100,6 +106,22 @@ def _bytes_of(tensors: Sequence[Any]) -> int:
     return sum(
         min(each.nbytes, each.untyped_storage().nbytes()) for each in tensors if each.layout == torch.strided
     )
+
+
+def _least_bytes(steps: Sequence[OperatorRun], tensors: Sequence[Any], weights: Sequence[Any]) -> int:
+    """A weight counts only as far as it is read, as an embedding's table is in a few rows."""
+    reads = Counter[int]()
+    for step in steps:
+        reads.update(step.reads)
+    sizes = {
+        (memory_of(each), each.storage_offset()): min(_bytes_of([each]), reads[memory_of(each)])
+        for each in filter(is_dense, weights)
+    } | {
+        (memory_of(each), each.storage_offset()): _bytes_of([each])
+        for each in tensors
+        if each.layout == torch.strided
+    }
+    return min(sum(sizes.values()), sum(step.nbytes for step in steps))
 
 
 def _outline(value: Any) -> object:
@@ -128,12 +150,9 @@ def record_calls(
         finally:
             stack.pop()
         call.steps = watch.steps[first:]
-        distinct = {
-            (memory_of(t), t.storage_offset()): t
-            for t in (*read, *tensors_in(result))
-            if t.layout == torch.strided
-        }
-        call.least_bytes = min(_bytes_of([*distinct.values()]), sum(step.nbytes for step in call.steps))
+        call.least_bytes = _least_bytes(
+            call.steps, tensors_in(args, kwargs, result), [*site.weights.values()]
+        )
         leaves, structure = pytree.tree_flatten((args, kwargs, site.weights))
         call.form = site.code, str(structure), *map(_outline, leaves), *(step.form for step in call.steps)
         return result

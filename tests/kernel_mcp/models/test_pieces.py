@@ -72,6 +72,20 @@ def test_pieces_are_ranked_by_the_bytes_that_fusing_them_would_save(load):
     assert not pieces["Norm"].holds(pieces["squash"])
 
 
+@pytest.mark.parametrize(
+    ("rows", "saving"), [("self.table(x)", 4 / 6), ("self.table.weight[: len(x)]", 2 / 4)]
+)
+def test_only_the_rows_of_a_table_that_are_read_count_against_the_saving(load, tmp_path, rows, saving):
+    text = FILE.format(body=f"return {rows}.exp().sin()", other="None", inputs="torch.arange(64)")
+    text = text.replace("x.exp()", "x").replace(
+        "self.loose, self.calls = torch.ones(8), 0", "self.table = nn.Embedding(5000, 256)"
+    )
+    (tmp_path / "m.py").write_text(text)
+    (part,) = (piece for piece in Scanner(load(tmp_path / "m.py"))._pieces if piece.name == "Part")
+    # One kernel would move the rows twice. The lookup and each of the two steps move them twice, and a slice is free.
+    assert part.saving == pytest.approx(saving, abs=0.01)
+
+
 def test_a_functions_strided_arguments_keep_their_strides_at_every_size(load):
     scanner = Scanner(load())
     captured = scanner._capturer.capture(scanner._pieces[0])
