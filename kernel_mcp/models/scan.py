@@ -94,10 +94,10 @@ class Scanner:
             f"{covered * piece.share:.0%} of the model's {self.scan.cost_name}, of which "
             f"{covered * piece.saving:.0%} points could be saved: {piece.name}, called {len(captured.seen)} times."
         ).replace("% points", " points")
-        write_task(out / name, captured, headline, referee)
-        reason = (
-            ""
-            if covered > 0.995
-            else f"The task fits {covered:.0%} of its cost. Other calls have other layouts."
-        )
-        return row.model_copy(update={"task": name, "binding": binding, "reason": reason})
+        task = write_task(out / name, captured, headline, referee).task
+        remarks = []
+        if covered <= 0.995:
+            remarks.append(f"The task fits {covered:.0%} of its cost. Other calls have other layouts.")
+        if any(case.nbytes > referee.device.traits.quick_case_bytes for case in task.performance_cases):
+            remarks.append("Its tolerance is a guess, as it is too large to try here. Scan again on a GPU.")
+        return row.model_copy(update={"task": name, "binding": binding, "reason": " ".join(remarks)})

@@ -28,6 +28,14 @@ def get_model():
 def get_inputs():
     return (torch.randint(50257, (2, 32)),)
 """
+WIDE = """import torch
+
+def get_model():
+    return torch.nn.Linear(1024, 1100)
+
+def get_inputs():
+    return torch.randn(2, 1024)
+"""
 NORM = """// @launch rms<<<ceil_div(batch, THREADS), THREADS>>>(x, weight, out, batch)
 #define THREADS {threads}
 __global__ void rms(const float* x, const float* weight, float* out, int batch) {{
@@ -77,7 +85,9 @@ def test_from_a_scan_through_a_session_to_a_package_that_stands_alone(tmp_path):
     """The simulator runs no PyTorch, so a slow kernel stands in for the module as the baseline."""
     tasks, results, out = tmp_path / "tasks", tmp_path / "results", tmp_path / "fast"
     found = report("model", "scan", SMALL, "--out", tasks, "--piece", "Norm", "--device", "sim")
-    assert [each["task"] for each in found["pieces"] if each["task"]] == ["piece1_norm"]
+    assert [(each["task"], each["reason"]) for each in found["pieces"] if each["task"]] == [
+        ("piece1_norm", "")
+    ]
     toml = tasks / "piece1_norm/task.toml"
     toml.write_text(
         toml.read_text().replace('"initial.py"', '"initial.cu"').replace('vendor = "vendor.py"', "")
@@ -105,6 +115,24 @@ def test_from_a_scan_through_a_session_to_a_package_that_stands_alone(tmp_path):
     shutil.copy(SMALL, tmp_path)
     used = subprocess.run([sys.executable, "-c", USE], cwd=tmp_path, capture_output=True, text=True)
     assert used.stdout == "True True\n", used.stderr
+
+
+def test_a_task_that_is_too_large_to_try_without_a_gpu_is_said_to_have_a_guessed_tolerance(tmp_path):
+    (tmp_path / "wide.py").write_text(WIDE)
+    found = report(
+        "model",
+        "scan",
+        tmp_path / "wide.py",
+        "--out",
+        tmp_path / "tasks",
+        "--piece",
+        "Linear",
+        "--device",
+        "sim",
+    )
+    (row,) = found["pieces"]
+    assert row["task"] == "piece1_linear"
+    assert row["reason"].startswith("Its tolerance is a guess")
 
 
 @pytest.mark.gpu
