@@ -20,9 +20,11 @@ from kernel_mcp.cli.options import (
     unconfined_option,
 )
 from kernel_mcp.errors import Refusal
+from kernel_mcp.models.record import ModelScan, no_winner
 from kernel_mcp.paths import absolute_path, new_folder
 from kernel_mcp.report.decision import Terms
 from kernel_mcp.report.result_tables import ResultTable
+from kernel_mcp.settings import DATABASE_NAME
 from kernel_mcp.store.reading import open_for_reading
 
 _FILE = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path)
@@ -108,19 +110,22 @@ def apply(
         raise click.BadParameter("Python must import it, so use letters, digits and _.", param_hint="--out")
     if device == "sim" and not no_proof:
         raise Refusal("The proof needs a GPU. Run this on one, or pass --no-proof for an untried package.")
+    found = ModelScan.read(absolute_path(folder))
+    if not (absolute_path(results) / DATABASE_NAME).exists():
+        raise no_winner(absolute_path(folder), absolute_path(results))
     import_torch()
     from kernel_mcp.models.apply import REPORT_FILE, apply_winners
-    from kernel_mcp.models.record import ModelScan
     from kernel_mcp.models.summary import headline, payback_lines, proof_tables
     from kernel_mcp.models.user_model import UserModel
 
-    def load_model(found: ModelScan) -> UserModel:
+    def load_model() -> UserModel:
         if not (file or found.model_file).is_file():
             raise Refusal(f"{found.model_file} is gone. Give its new place with --model.")
         return UserModel(file or found.model_file, device)
 
     document = apply_winners(
         absolute_path(folder),
+        found,
         open_for_reading(results),
         package,
         None if no_proof else load_model,

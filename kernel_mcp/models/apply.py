@@ -24,25 +24,23 @@ REPORT_FILE = "report.html"
 
 def apply_winners(
     folder: Path,
+    scan: ModelScan,
     results: ResultsStore,
     out: Path,
-    load_model: Callable[[ModelScan], UserModel] | None,
+    load_model: Callable[[], UserModel] | None,
     terms: Terms,
     tell: Callable[[str], None],
     *,
     with_compile: bool = True,
 ) -> dict[str, Any]:
     """Write the package, and return its proof.json. Without `load_model`, every winner goes in unproven."""
-    scan = ModelScan.read(folder)
     outcomes = find_outcomes(folder, scan, results)
     parts = {name: part_of(name, each, results) for name, each in outcomes.items() if each.winner}
     proof = None
     if load_model:
         with tempfile.TemporaryDirectory(prefix="kernel-mcp-") as trial:
             write_package(Path(trial), parts)
-            proof = Prover(load_model(scan), import_package(Path(trial)), tell).prove(
-                with_compile=with_compile
-            )
+            proof = Prover(load_model(), import_package(Path(trial)), tell).prove(with_compile=with_compile)
         parts = {name: parts[name] for name in proof.kept}
     if parts:
         write_package(out, parts)

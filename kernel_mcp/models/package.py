@@ -13,13 +13,12 @@ import jinja2
 from harness.common.files import write_atomically
 from harness.sources import Compiler
 from harness.task import Task, load_task
-from kernel_mcp.errors import Refusal
 from kernel_mcp.evidence.winner import Winner
 from kernel_mcp.export.files import runtime_text
 from kernel_mcp.export.winner_files import export_winner
 from kernel_mcp.models.call_form import literal
 from kernel_mcp.models.piece_task import PIECE_FILE
-from kernel_mcp.models.record import Binding, ModelScan, PieceRow
+from kernel_mcp.models.record import Binding, ModelScan, PieceRow, no_winner
 from kernel_mcp.store import sessions
 from kernel_mcp.store.database import ResultsStore
 
@@ -66,10 +65,7 @@ def find_outcomes(folder: Path, scan: ModelScan, results: ResultsStore) -> dict[
         )
         found[row.task] = TaskResult(row, best, sum(each.usage["device_seconds"].used for each in own))
     if not any(each.winner for each in found.values()):
-        raise Refusal(
-            f"No task of {folder} has an audited winner in {results.folder}. Let an agent finish a session on one, "
-            "or name its folder with --results."
-        )
+        raise no_winner(folder, results.folder)
     return dict(sorted(found.items()))
 
 

@@ -90,6 +90,13 @@ class ModelScan(Frozen):
             ) from None
 
 
+def no_winner(folder: Path, results: Path) -> Refusal:
+    return Refusal(
+        f"No task of {folder} has an audited winner in {results}. Let an agent finish a session on one, "
+        "or name the server's folder with --results."
+    )
+
+
 def layout_of(arguments: Any) -> str:
     """Describe the tensors among a call's arguments, such as `int64 16×1024`."""
     from kernel_mcp.drafting.importers.operators import tensors_in

@@ -135,6 +135,24 @@ def test_a_task_that_is_too_large_to_try_without_a_gpu_is_said_to_have_a_guessed
     assert row["reason"].startswith("Its tolerance is a guess")
 
 
+def test_apply_before_a_scan_or_before_any_session_names_the_missing_step(tmp_path):
+    applying = (
+        "model",
+        "apply",
+        tmp_path,
+        "--out",
+        tmp_path / "fast",
+        "--results",
+        tmp_path / "results",
+        "--no-proof",
+        "--device",
+        "sim",
+    )
+    assert "that `kernel-mcp model scan` wrote" in command(*applying, exit_code=2).stderr
+    command("model", "scan", SMALL, "--out", tmp_path, "--top", "0", "--device", "sim")
+    assert "Let an agent finish a session" in command(*applying, exit_code=2).stderr
+
+
 @pytest.mark.gpu
 @pytest.mark.timeout(900)
 def test_the_page_on_a_gpu(tmp_path):
