@@ -94,7 +94,9 @@ class Capturer:
         self._visit(piece.calls, check)
         captured.seen = [each for each in captured.seen if each.call.site not in refused]
         if not captured.seen:
-            raise TaskError("Its trace does not repeat its result, so it may keep state between calls.")
+            raise TaskError(
+                "Its trace does not repeat its result. It may keep state, or take another path when traced."
+            )
         with torch.no_grad():
             captured.domain = _domain(captured, caller(first.site, *kept[0]))
         return captured

@@ -106,7 +106,9 @@ def trace(
             raise TaskError("What it runs depends on the values in its tensors.") from error
         raise TaskError(f"torch.export cannot trace it: {_first_line(error)}") from error
     if len(program.graph_signature.input_specs) != len(tensors):
-        raise TaskError("It uses a tensor that is not an argument, a parameter or a registered buffer.")
+        raise TaskError(
+            "It calls torch.tensor, or uses a tensor that is not an argument, a parameter or a registered buffer."
+        )
     return _Writer(form, program, free).traced(result, outputs)
 
 
@@ -139,8 +141,10 @@ def _require_pure(form: CallForm, call: Callable[..., Any], tensors: Sequence[An
     if watched.random_calls:
         raise TaskError(f"It is random: it calls {watched.random_calls[0]}.")
     memories = list(map(memory_of, outputs))
-    if not outputs or owners.keys() & memories or len(set(memories)) < len(memories):
-        raise TaskError("It returns no tensor of its own, or one that shares memory with another.")
+    if passed := [name for memory, name in owners.items() if memory in memories]:
+        raise TaskError(f"It returns a tensor that shares memory with its input {passed[0]}.")
+    if not outputs or len(set(memories)) < len(memories):
+        raise TaskError("It returns no tensor, or two that share memory.")
     return result, outputs
 
 
