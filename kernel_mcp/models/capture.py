@@ -191,7 +191,7 @@ def _domain(captured: Captured, call: Callable[..., Any]) -> Domain:
         return _agrees(traced, lambda: call(*smaller.values()), smaller)
 
     for scalar, (low, high) in domain.items():
-        if low < high and scalar.startswith("size"):  # It differs between layers, which are all known.
+        if scalar.startswith("size"):  # It differs between layers, which are all known.
             continue
         # Export takes every size to be at least 2, and does not say whether 1 goes another way.
         least = traced.least[scalar]

@@ -39,6 +39,23 @@ def get_model():
 def get_inputs():
     return {inputs}
 """
+WIDTHS = """import torch
+from torch import nn
+
+class Dense(nn.Module):
+    def __init__(self, before, after):
+        super().__init__()
+        self.weight, self.after = nn.Parameter(torch.randn(before, after)), after
+
+    def forward(self, x):
+        return (x @ self.weight).view(x.shape[0], self.after)
+
+def get_model():
+    return nn.Sequential(Dense(8, 64), Dense(64, 2))
+
+def get_inputs():
+    return torch.randn(6, 8)
+"""
 ENCODER = """import torch
 from torch import nn
 
@@ -151,6 +168,13 @@ def test_the_domain_stops_where_the_piece_takes_another_path(capture, body, size
 def test_a_size_that_differs_between_the_inputs_spans_those_seen(capture):
     captured = capture("return x * 2", inputs="[(torch.randn(6, 8),), {'x': torch.randn(3, 20)}]")
     assert captured.domain == {"batch": (1, 6), "size1": (8, 20)}
+
+
+def test_a_width_stays_as_seen_where_the_task_fits_only_the_layers_of_that_width(load, tmp_path):
+    (tmp_path / "m.py").write_text(WIDTHS)
+    scanner = Scanner(load(tmp_path / "m.py"))
+    captured = scanner._capturer.capture(next(piece for piece in scanner._pieces if piece.name == "Dense"))
+    assert (captured.domain, len(captured.seen)) == ({"batch": (1, 6), "size1": (8, 8)}, 1)
 
 
 def test_the_task_fits_larger_batches_though_the_costliest_call_has_a_batch_of_one(capture):
