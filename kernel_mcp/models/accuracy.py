@@ -17,6 +17,7 @@ MOST_RATIO = 1.5
 """How many times the original's root-mean-square error a patched model's may be."""
 _MOST_PEAK_RATIO = 4
 _DRAWS = 2
+_SEEDS = 4
 _CHUNK = 1 << 24
 
 
@@ -48,6 +49,11 @@ class Examiner:
 
     def __init__(self, user: UserModel) -> None:
         self._user, self.is_resampled = user, False
+        if any(_is_random(user, arguments) for arguments in user.inputs):
+            raise TaskError(
+                "The model's outputs are random, which would hide a winner's errors. Turn its sampling or "
+                "dropout off in get_model(), or check the patch yourself, with --no-proof."
+            )
         self._inputs = [each for _ in range(_DRAWS) for each in self._unseen()]
         state = [each for each in user.model.state_dict().values() if torch.is_tensor(each)]
         floats = [each for each in (*state, *tensors_in(self._inputs)) if each.is_floating_point()]
@@ -117,6 +123,22 @@ class Examiner:
         ]
         used, original, patched = max(scored, key=lambda row: row[0])
         return Accuracy(original=original, patched=patched, is_fine=used <= 1)
+
+
+def _is_random(user: UserModel, arguments: Arguments) -> bool:
+    """Return whether the outputs follow the seed. Those of sums in no fixed order differ too, but under one seed."""
+
+    def outputs(seed: int) -> list[Any]:
+        torch.manual_seed(seed)
+        with user.running():
+            return tensors_in(run(user.model, pytree.tree_map_only(torch.Tensor, torch.clone, arguments)))
+
+    first = [each.clone() for each in outputs(0)]
+
+    def repeats(seed: int) -> bool:
+        return all(map(torch.equal, first, outputs(seed)))
+
+    return not any(map(repeats, range(1, _SEEDS))) and all(repeats(0) for _ in range(_SEEDS))
 
 
 def _slack(wanted: Any, dtype: Any) -> OutputError:

@@ -1,16 +1,20 @@
 """The package and its proof. The operators are real, but PyTorch on the CPU stands in for the kernels behind them."""
 
 import copy
+import itertools
 import time
 from types import SimpleNamespace
 
 import pytest
+
+from harness.model.errors import TaskError
 
 torch = pytest.importorskip("torch")
 
 from kernel_mcp.drafting.draft import DraftCase  # noqa: E402
 from kernel_mcp.export.host_files import HostExport  # noqa: E402
 from kernel_mcp.models import proof  # noqa: E402
+from kernel_mcp.models.accuracy import Examiner  # noqa: E402
 from kernel_mcp.models.package import Part, import_package, write_package  # noqa: E402
 from kernel_mcp.models.piece_task import _draft, binding_of  # noqa: E402
 from kernel_mcp.models.scan import Scanner  # noqa: E402
@@ -234,3 +238,21 @@ def test_fixed_inputs_are_resampled_and_a_winner_that_never_runs_is_left_out(fas
     found = prove(fast, user, monkeypatch)
     assert (found.kept, found.eager, found.is_resampled) == ([], None, True)
     assert found.trials["norm"].reason.startswith("It never ran")
+
+
+def test_a_model_with_random_outputs_is_refused_since_any_error_would_pass(fast, user, monkeypatch):
+    user.model.register_forward_hook(lambda _, args, result: torch.nn.functional.dropout(result, 0.1))
+    fast.changes["norm"] = lambda value: value * 0.7
+    with pytest.raises(TaskError, match="outputs are random"):
+        prove(fast, user, monkeypatch, norm=-1, squash=-1)
+
+
+@pytest.mark.parametrize("kind", ["draws a number that it does not use", "rounds differently each time"])
+def test_a_model_that_only_looks_random_is_not_refused(user, kind):
+    counter = itertools.count()
+    hooks = {
+        "draws a number that it does not use": lambda result: result + 0 * torch.rand([]),
+        "rounds differently each time": lambda result: result * (1 + 2e-7 * (next(counter) % 3)),
+    }
+    user.model.register_forward_hook(lambda _, args, result: hooks[kind](result))
+    assert Examiner(user).wide == torch.float64
