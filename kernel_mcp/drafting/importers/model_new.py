@@ -8,12 +8,13 @@ them too, whatever it calls them and however it repacks them. Only the perturbed
 """
 
 import contextlib
+import dataclasses
 import functools
 import gc
 import re
 from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 import torch
 from model_call import (  # type: ignore[import-not-found]
@@ -221,11 +222,14 @@ def _rebuild(kind: Any, problem: Problem, weights: Tensors, seed: int, device: A
     if problem not in _plans:
         _plans[problem] = {}
         if terms["perturbed"] or terms["replaced"]:
-            with _registering(lambda place, tensor: None) as places:
-                state = state_of(_construct(kind, problem, seed, device))
-            pairs = _pair([*terms["perturbed"], *terms["replaced"]], state, is_counterpart)
-            _plans[problem] = {path: (own, places.get(id(state[own]))) for path, own in pairs.items()}
-            del state
+            with _registering(lambda place, tensor: None) as seen:
+                first = _construct(kind, problem, seed, device)
+            # A dropped layer is the last resort, as it may only be the pattern from which others were copied.
+            for with_dropped in (False, True):
+                _plans[problem] = _plan(problem, _held(first, seen, with_dropped), is_counterpart)
+                if len(_plans[problem]) == len(terms["perturbed"]) + len(terms["replaced"]):
+                    break
+            del first, seen
             gc.collect()
     plan = _plans[problem]
     early = {place: path for path, (_, place) in plan.items() if place is not None}
@@ -238,51 +242,87 @@ def _rebuild(kind: Any, problem: Problem, weights: Tensors, seed: int, device: A
     return model
 
 
-@contextlib.contextmanager
-def _registering(on_tensor: Callable[[int, Any], None]) -> Iterator[dict[int, int]]:
-    """Call back whenever a module is given a tensor, alone or in a submodule. Give each tensor's place by its id."""
-    places: dict[int, int] = {}
-    alive = []
+@dataclasses.dataclass
+class _Held:
+    """A tensor that a module holds, or held for a while."""
 
-    def hook(_parent: Any, _name: str, value: Any) -> None:
+    tensor: Any
+    role: tuple[type, str]
+    """The module's class, and its name for the tensor."""
+    place: int | None = None
+    """Its turn among the tensors that were registered."""
+    is_in_submodule: bool = False
+
+
+@contextlib.contextmanager
+def _registering(on_tensor: Callable[[int, Any], None]) -> Iterator[dict[int, _Held]]:
+    """Call back whenever a module is given a tensor, alone or in a submodule. Give those tensors by their ids."""
+    seen: dict[int, _Held] = {}
+
+    def hook(parent: Any, name: str, value: Any) -> None:
         is_module = isinstance(value, torch.nn.Module) and not isinstance(value, torch.jit.ScriptModule)
         for tensor in [*value.parameters(), *value.buffers()] if is_module else [value]:
             if torch.is_tensor(tensor):
-                alive.append(tensor)
-                on_tensor(places.setdefault(id(tensor), len(places)), tensor)
+                held = seen.setdefault(id(tensor), _Held(tensor, (type(parent), name), len(seen)))
+                held.is_in_submodule |= is_module
+                on_tensor(cast("int", held.place), tensor)
 
     with (
         hooks.register_module_module_registration_hook(hook),
         hooks.register_module_parameter_registration_hook(hook),
         hooks.register_module_buffer_registration_hook(hook),
     ):
-        yield places
-    alive.clear()
+        yield seen
 
 
-def _pair(paths: list[str], state: Tensors, is_counterpart: Callable[[str, Any], bool]) -> dict[str, str]:
-    """Pair weights with tensors that start with the same values: by path, then by likeness of name, then in order."""
-    pairs = {path: path for path in paths if path in state and is_counterpart(path, state[path])}
-    free = [own for own in state if own not in pairs]
-    options = [
-        (path, own) for path in paths if path not in pairs for own in free if is_counterpart(path, state[own])
-    ]
-    for path, own in sorted(options, key=lambda option: _likeness(*option), reverse=True):
-        if path not in pairs and own in free:
-            pairs[path] = own
+def _held(model: Any, seen: dict[int, _Held], with_dropped: bool) -> dict[str, _Held]:
+    """Return a model's tensors by path, and if asked those of any layers that it folded into others and dropped."""
+    found = {
+        path: _Held(tensor, _role(model, path), seen[id(tensor)].place if id(tensor) in seen else None)
+        for path, tensor in state_of(model).items()
+    }
+    kept = {held.place for held in found.values()}
+    dropped = [held for held in seen.values() if held.is_in_submodule and held.place not in kept]
+    return found | {f"({held.place}).{held.role[1]}": held for held in dropped if with_dropped}
+
+
+def _role(model: Any, path: str) -> tuple[type, str]:
+    prefix, _, name = path.rpartition(".")
+    return type(model.get_submodule(prefix)), name
+
+
+def _plan(problem: Problem, held: dict[str, _Held], is_counterpart: Callable[[str, Any], bool]) -> _Plan:
+    """Pair weights with tensors that start with the same values: by role, then likeness of name, then in order."""
+    paths = [*problem.terms["perturbed"], *problem.terms["replaced"]]
+    # Where only some paths agree, that may be chance: dropping one layer renumbers those after it.
+    if all(path in held and is_counterpart(path, held[path].tensor) for path in paths):
+        return {path: (path, held[path].place) for path in paths}
+    roles = {path: _role(problem.skeleton(), path) for path in paths}
+    options = [(path, own) for path in paths for own in held if is_counterpart(path, held[own].tensor)]
+    options.sort(key=lambda each: (roles[each[0]] == held[each[1]].role, _likeness(*each)), reverse=True)
+    plan: _Plan = {}
+    free = set(held)
+    for path, own in options:
+        if path not in plan and own in free:
+            plan[path] = own, held[own].place
             free.remove(own)
-    return pairs
+    return plan
 
 
-def _likeness(path: str, other: str) -> tuple[bool, float]:
-    """Return whether two paths agree on being statistics, and the share of their words that they have in common."""
-    first, second = (
-        {_SYNONYMS.get(w, w) for w in re.findall(r"[a-z]+|\d+", each.lower())} for each in (path, other)
-    )
+def _likeness(path: str, other: str) -> tuple[bool, int]:
+    """Return whether two paths agree on being statistics, and how many words they have in common."""
+    first, second = _words(path), _words(other)
     statistics = {"mean", "var"}
-    return bool(first & statistics) == bool(second & statistics), len(first & second) / len(
-        first | second or {""}
-    )
+    return bool(first & statistics) == bool(second & statistics), len(first & second)
+
+
+def _words(path: str) -> set[str]:
+    """Return `batch`, `norm`, `norm2` and `bn` for `batch_norm2`. A layer's index is no word."""
+    words = set(re.findall(r"[a-z]+\d+", path.lower()))
+    for part in path.lower().split("."):
+        letters = re.findall(r"[a-z]+", part)
+        words |= {*letters, "".join(each[0] for each in letters)} if len(letters) > 1 else {*letters}
+    return {_SYNONYMS.get(word, word) for word in words}
 
 
 def _equal(own: Any, view: Any) -> bool:

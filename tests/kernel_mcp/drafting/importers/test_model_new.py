@@ -76,6 +76,57 @@ def test_a_model_new_gets_the_tasks_new_weights_however_it_keeps_them(normed, so
     assert faults(normed.folder, source) == wrong
 
 
+def stack(*layers):
+    return problem(f"self.all = nn.Sequential({', '.join(layers)})", "return self.all(x)")
+
+
+LINEAR, NORM, RELU = "nn.Linear(n, n, False)", "nn.BatchNorm1d(n)", "nn.ReLU()"
+PAIR = f"nn.Sequential({LINEAR}, {NORM}, {RELU}, {LINEAR}, {NORM})"
+NAMED_PAIRS = f"""def pair():
+    names = ["wide", "wide_bn", "relu", "deep", "deep_bn"]
+    return nn.Sequential(__import__("collections").OrderedDict(zip(names, {PAIR})))
+self.all = nn.Sequential(*(pair() for _ in range(5)))"""
+FOLDED = f"""self.all = nn.Sequential()
+for _ in range(2):
+    fc, self.norm = {LINEAR}, {NORM}
+    factor = self.norm.weight / (self.norm.running_var + 1e-5).sqrt()
+    fc.weight.data *= factor[:, None]
+    fc.bias = nn.Parameter(self.norm.bias - self.norm.running_mean * factor)
+    self.all.append(fc)
+del self.norm"""
+ENCODER = "nn.TransformerEncoder(nn.TransformerEncoderLayer(n, 2, 8, 0.0, batch_first=True), 3)"
+TWO_NORMS = problem(
+    "self.batch_norm, self.layer_norm = nn.BatchNorm1d(n), nn.LayerNorm(n)",
+    "return self.layer_norm(self.batch_norm(x))",
+)
+INITIALS = """self.bias = nn.Parameter(torch.zeros(n))
+for name in ("ln_weight", "bn_var", "bn_weight", "ln_bias", "bn_mean", "bn_bias"):
+    self.register_buffer(name, torch.full([n], float(name[3:] in ("weight", "var"))))"""
+BY_INITIALS = """y = nn.functional.batch_norm(x + self.bias, self.bn_mean, self.bn_var, self.bn_weight, self.bn_bias)
+return nn.functional.layer_norm(y, (width,), self.ln_weight, self.ln_bias)"""
+
+
+@pytest.mark.parametrize(
+    ("text", "init", "forward"),
+    [
+        pytest.param(
+            stack(*[PAIR] * 5), NAMED_PAIRS, "return self.all(x)", id="named where they were numbered"
+        ),
+        pytest.param(stack(*[LINEAR, NORM] * 2), FOLDED, "return self.all(x)", id="folded and dropped"),
+        pytest.param(
+            problem(f"self.a = {ENCODER}", "return self.a(x)"),
+            f"self.b = {ENCODER}",
+            "return self.b(x)",
+            id="copied from a pattern",
+        ),
+        pytest.param(TWO_NORMS, INITIALS, BY_INITIALS, id="by initials"),
+    ],
+)
+def test_norms_that_start_alike_each_get_their_own_weights(tmp_path, text, init, forward):
+    task = imported(tmp_path, text, mode="eval")
+    assert faults(task.folder, model("ModelNew", init, forward)) == set()
+
+
 def test_training_uses_no_running_statistics_and_eval_mode_gives_them_values(normed, tmp_path):
     assert "in train mode" in normed.description
     assert not [name for name in normed.shapes if "running" in name]
