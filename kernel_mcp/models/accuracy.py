@@ -18,6 +18,8 @@ MOST_RATIO = 1.5
 _MOST_PEAK_RATIO = 4
 _DRAWS = 2
 _SEEDS = 4
+_SEED_RATIO = 4
+"""A model is random if another seed moves its outputs this many times as far as another run does."""
 _CHUNK = 1 << 24
 
 
@@ -135,10 +137,11 @@ def _is_random(user: UserModel, arguments: Arguments) -> bool:
 
     first = [each.clone() for each in outputs(0)]
 
-    def repeats(seed: int) -> bool:
-        return all(map(torch.equal, first, outputs(seed)))
+    def change(seed: int) -> float:
+        return max((each.rms for each in map(_distance, outputs(seed), first)), default=0)
 
-    return not any(map(repeats, range(1, _SEEDS))) and all(repeats(0) for _ in range(_SEEDS))
+    least = change(1) and min(map(change, range(2, 2 + _SEEDS)))
+    return least > 0 and least > _SEED_RATIO * max(change(0) for _ in range(_SEEDS))
 
 
 def _slack(wanted: Any, dtype: Any) -> OutputError:

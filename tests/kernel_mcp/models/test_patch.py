@@ -240,7 +240,10 @@ def test_fixed_inputs_are_resampled_and_a_winner_that_never_runs_is_left_out(fas
     assert found.trials["norm"].reason.startswith("It never ran")
 
 
-def test_a_model_with_random_outputs_is_refused_since_any_error_would_pass(fast, user, monkeypatch):
+@pytest.mark.parametrize("jitter", [0, 2e-7])
+def test_a_model_with_random_outputs_is_refused_since_any_error_would_pass(fast, user, monkeypatch, jitter):
+    counter = itertools.count()
+    user.model.register_forward_hook(lambda _, args, result: result * (1 + jitter * (next(counter) % 3)))
     user.model.register_forward_hook(lambda _, args, result: torch.nn.functional.dropout(result, 0.1))
     fast.changes["norm"] = lambda value: value * 0.7
     with pytest.raises(TaskError, match="outputs are random"):
