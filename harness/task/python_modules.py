@@ -70,7 +70,7 @@ class PrivateModules:
 
 
 @contextmanager
-def blaming(path: Path, when: str) -> Iterator[None]:
+def blaming(path: Path, when: str, *, is_in_task: bool = True) -> Iterator[None]:
     """Run the operator's code in its own folder. What it raises becomes a TaskError that names their line.
 
     The working folder is the whole process's, so no other thread may depend on it.
@@ -84,7 +84,7 @@ def blaming(path: Path, when: str) -> Iterator[None]:
         theirs = [frame for frame in frames if path.parent in Path(frame.filename).parents[:2]]
         place = f"{theirs[-1].filename}, line {theirs[-1].lineno}" if theirs else str(path)
         cause = str(error) if isinstance(error, TaskError) else f"{type(error).__name__}: {error}"
-        advice = f". {_LOCKED_FILES}" if isinstance(error, FileNotFoundError) else ""
+        advice = f". {_LOCKED_FILES}" if is_in_task and isinstance(error, FileNotFoundError) else ""
         raise TaskError(f"{place}, {when}: {cause[:1000]}{advice}") from error
 
 

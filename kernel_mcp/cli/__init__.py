@@ -48,7 +48,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="kernel-mcp")
 def cli() -> None:
-    """A referee for AI-written CUDA kernels. New here? Run `kernel-mcp demo`."""
+    """A referee for AI-written GPU kernels. New here? Run `kernel-mcp demo`."""
 
 
 def main() -> None:

@@ -59,7 +59,7 @@ def arena(
     unconfined: bool,
     as_json: bool,
 ) -> None:
-    """Run agents × tasks × repeats under one budget, and compare them.
+    """Run agents on the same tasks and budget, and compare them.
 
     The same command again resumes it.
     """

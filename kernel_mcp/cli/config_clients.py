@@ -104,7 +104,9 @@ class Setup:
     @property
     def instruction(self) -> str:
         if self.add_command:
-            return "Run this in the folder where you use the client, then start it:"
+            if self.add_command.startswith("claude "):
+                return "Run this in the folder where you use the client, then start it:"
+            return "Run this once, for all your projects, then start the client:"
         return f"Merge this into {self.settings_file}, then restart the client:"
 
 

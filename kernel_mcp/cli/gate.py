@@ -34,7 +34,7 @@ _OUTPUT = click.Path(dir_okay=False, path_type=Path)
 
 @click.group("gate")
 def gate() -> None:
-    """Approve a winner into a signed pack, and hold later kernels to it in CI."""
+    """Sign a winner, and hold later kernels to it in CI."""
 
 
 @gate.command("keygen")

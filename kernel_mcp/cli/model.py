@@ -32,7 +32,7 @@ _FILE = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Pat
 
 @click.group("model")
 def model() -> None:
-    """Find the slow pieces of a PyTorch model, and swap their winners in."""
+    """Find a PyTorch model's slow pieces, and swap winners in."""
 
 
 @model.command("scan")

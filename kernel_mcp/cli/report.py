@@ -45,7 +45,7 @@ from kernel_mcp.text import one_line
 @results_option
 @json_option
 def report(run: str, source: Path | None, results: Path, as_json: bool, **terms: Any) -> None:
-    """Decide go or no-go, and bring the run's report.html up to date.
+    """Decide go or no-go, and update the run's report.html.
 
     Figures are kept with the run, so each need be given only once. If the task was made from your own file, it also
     writes best.patch, which puts the winner there.

@@ -80,7 +80,10 @@ class UserModel:
 
     @contextlib.contextmanager
     def _own_code(self, when: str) -> Iterator[None]:
-        with blaming(self.file, when), contextlib.nullcontext() if self.is_on_gpu else on_device("cpu"):
+        with (
+            blaming(self.file, when, is_in_task=False),
+            contextlib.nullcontext() if self.is_on_gpu else on_device("cpu"),
+        ):
             yield
 
     def draw_inputs(self) -> list[Arguments]:
@@ -106,7 +109,7 @@ class UserModel:
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """Turn gradients off, and blame the user's file for what the model raises."""
-        with blaming(self.file, "while the model ran"), torch.no_grad():
+        with blaming(self.file, "while the model ran", is_in_task=False), torch.no_grad():
             yield
 
     def wait(self) -> None:

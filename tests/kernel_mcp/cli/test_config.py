@@ -74,7 +74,7 @@ def test_an_add_command_passes_awkward_paths_through_a_shell_unchanged(here, mon
     assert words_received(["/bin/sh", "-c", result.stdout], here) == ["mcp", "add", *expected]
     assert "CUDA_VISIBLE_DEVICES=1" in env
     assert result.stdout.count("\n") == 1
-    assert result.stderr.startswith("Run this")
+    assert result.stderr.startswith("Run this in the folder" if client == "claude-code" else "Run this once")
 
 
 @pytest.mark.parametrize(

@@ -237,3 +237,9 @@ def test_a_model_whose_own_train_returns_nothing_is_put_in_eval_mode(load, tmp_p
     own = "    def train(self, mode=True):\n        super().train(mode)\n\ndef get_model"
     (tmp_path / "m.py").write_text(text.replace("def get_model", own))
     assert not load(tmp_path / "m.py").model.part.training
+
+
+def test_a_missing_file_is_named_with_no_advice_about_a_tasks_files(load, tmp_path):
+    (tmp_path / "m.py").write_text("def get_model(): open('weights.pt')\ndef get_inputs(): ...\n")
+    with pytest.raises(TaskError, match=r"line 1.*No such file or directory: 'weights.pt'$"):
+        load(tmp_path / "m.py")
