@@ -15,7 +15,7 @@ from harness.task.load import TASK_FILE
 from kernel_mcp.errors import Refusal
 from kernel_mcp.judging.libraries import NotInstalled
 from kernel_mcp.judging.model import Ruling, Solution
-from kernel_mcp.judging.solution_files import as_candidate, read_solution_file
+from kernel_mcp.judging.solution_files import as_candidate, read_solution_file, source_paths
 from kernel_mcp.settings import DATABASE_NAME
 from kernel_mcp.store.rows import SOURCE_SUFFIXES
 
@@ -42,8 +42,7 @@ class FoundSolutions:
 def find_solutions(places: Sequence[Path], tasks: Mapping[str, Task]) -> FoundSolutions:
     """Read every solution at or under these paths, in order of task, agent and name."""
     finder = _Finder(tasks)
-    for place in map(absolute, places):
-        finder.search(place)
+    finder.search(list(map(absolute, places)))
     found = finder.found
     if not found.solutions:
         passed = [f"{file} answers none of these tasks." for file in found.without_task[:1]]
@@ -72,9 +71,12 @@ class _Finder:
                 key = (origin.level, origin.problem) if origin.suite == "kernelbench" else origin.name
                 self._published.setdefault(key, []).append(task)
 
-    def search(self, place: Path) -> None:
-        root = place if place.is_dir() else place.parent
-        for file in _files(place):
+    def search(self, places: Sequence[Path]) -> None:
+        files = [(file, place) for place in places for file in _files(place)]
+        files.sort(
+            key=lambda each: each[0].suffix.lower() != ".json"
+        )  # A solution's JSON claims its sources.
+        for file, place in files:
             if file in self._seen:
                 continue
             self._seen.add(file)
@@ -84,7 +86,7 @@ class _Finder:
                 level, problem, sample = map(int, match.groups())
                 self._add_source(file, self._task_for((level, problem)), file.parent.name, file.name, sample)
             elif file == place or not _belongs_to_a_problem(file):
-                self._add_candidate(file, root)
+                self._add_candidate(file, place if place.is_dir() else place.parent)
 
     def _task_for(self, key: object) -> Task | None:
         tasks = self._published.get(key, [])
@@ -133,6 +135,7 @@ class _Finder:
             return
         if fields is None:
             return
+        self._seen.update(absolute(file.parent / path) for path in source_paths(fields))
         if (task := self._task_for(fields["definition"])) is None:
             self.found.without_task.append(file)
             return
@@ -153,9 +156,13 @@ def _files(place: Path) -> Iterator[Path]:
     """Yield the sources and JSON files, but none that is hidden or in a results folder."""
     if place.is_file():
         yield place
-    for folder, folders, names in os.walk(place):
+    for folder, folders, names in os.walk(place, followlinks=True):
         is_results = DATABASE_NAME in names
-        folders[:] = [] if is_results else sorted(name for name in folders if not name.startswith("."))
+        folders[:] = [
+            name
+            for name in ([] if is_results else sorted(folders))
+            if not name.startswith(".") and not _leads_back(Path(folder, name), place)
+        ]
         for name in [] if is_results else sorted(names):
             file = Path(folder, name)
             if (
@@ -164,6 +171,15 @@ def _files(place: Path) -> Iterator[Path]:
                 and not file.is_dir()
             ):
                 yield file
+
+
+def _leads_back(folder: Path, place: Path) -> bool:
+    """Return whether a folder is a link into, or above, a folder through which the search of `place` came to it."""
+    if not folder.is_symlink():
+        return False
+    target = folder.resolve()
+    searched = (each.resolve() for each in folder.parents if each.is_relative_to(place))
+    return any(target.is_relative_to(each) or each.is_relative_to(target) for each in searched)
 
 
 def _belongs_to_a_problem(file: Path) -> bool:

@@ -96,18 +96,24 @@ def read_solution_file(file: Path) -> dict[str, Any] | None:
     try:
         with file.open("rb") as opened:
             text = decode_text(opened.read(_LARGEST_BYTES))
-        fields = json.loads(text) if '"definition"' in text else None
+        fields = json.loads(text) if '"definition"' in text or '"entry_point"' in text else None
     except OSError as error:
         raise Refusal(f"Cannot read {file}: {error.strerror}.") from None
     except (ValueError, RecursionError) as error:
         raise Refusal(f"{file} is not valid JSON of up to {_LARGEST_BYTES >> 20} MiB: {error}.") from None
-    if (
-        isinstance(fields, dict)
-        and isinstance(fields.get("definition"), str)
-        and {"spec", "sources"} & {*fields}
-    ):
-        return fields
+    if not isinstance(fields, dict):
+        return None
+    if isinstance(fields.get("definition"), str):
+        return fields if {"spec", "sources"} & {*fields} else None
+    if {"spec", "sources"} <= {*fields}:
+        raise Refusal(f'{file} was passed over, as it names no task. Add "definition": "NAME".')
     return None
+
+
+def source_paths(fields: dict[str, Any]) -> list[str]:
+    """Return the paths of a solution's sources, as far as its fields can be read."""
+    sources = fields["sources"] if isinstance(fields.get("sources"), list) else []
+    return [str(each.get("path")).replace("\\", "/") for each in sources if isinstance(each, dict)]
 
 
 def as_candidate(fields: dict[str, Any], beside: Path, task: Task) -> str:
