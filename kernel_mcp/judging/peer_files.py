@@ -3,7 +3,7 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from harness.task import Task
 from harness.task.benchmark import Benchmark
@@ -34,27 +34,34 @@ def peer_files(tasks: Mapping[str, Task], judged: _Judged) -> dict[str, bytes]:
         task = tasks[solution.task]
         if task.benchmark and task.benchmark.suite == "kernelbench" and task.benchmark.problem is not None:
             runs[solution.agent, task.benchmark.level].append((solution, ruling))
-        elif task.benchmark and task.benchmark.workloads and ruling.verdict not in NOT_JUDGED:
-            traces[f"traces/{solution.agent}/{task.name}.jsonl"] += _traces(task, solution, ruling)
+        elif task.benchmark and task.benchmark.workloads:
+            # Its file is written even if empty, or an earlier version's trace would stand for it.
+            known = () if ruling.verdict in NOT_JUDGED else _traces(task, solution, ruling)
+            traces[f"traces/{solution.agent}/{task.name}.jsonl"] += known
     files = {
         name: "".join(f"{json.dumps(line)}\n" for line in lines).encode() for name, lines in traces.items()
     }
+    refused = {solution.task for solution, ruling in judged if ruling.verdict == "task_refused"}
     for (agent, level), own in runs.items():
         problems = {n: t.benchmark for n, t in tasks.items() if t.benchmark and t.benchmark.level == level}
-        for name, document in _kernelbench_run(problems, level, own).items():
+        for name, document in _kernelbench_run(problems, refused, level, own).items():
             files[f"kernelbench/{agent}_level_{level}/{name}"] = (
                 f"{json.dumps(document, indent=2)}\n".encode()
             )
     return files
 
 
-def _kernelbench_run(problems: Mapping[str, Benchmark], level: int | None, own: _Judged) -> Document:
+def _kernelbench_run(
+    problems: Mapping[str, Benchmark], refused: Collection[str], level: int | None, own: _Judged
+) -> Document:
     """Return one agent's results for one level, and the baseline's times beside them.
 
     KernelBench's analysis drops a problem that has no baseline, so each has an entry unless it was refused.
     """
     results: dict[str, list[Document]] = defaultdict(list)
-    baselines = {problem.name: {"mean": _ABSENT_MS} for problem in problems.values()}
+    baselines = {
+        problem.name: {"mean": _ABSENT_MS} for task, problem in problems.items() if task not in refused
+    }
     for solution, ruling in own:
         problem, case = problems[solution.task], ruling.measurement.cases[0] if ruling.measurement else None
         samples = results[str(problem.problem)]
@@ -73,9 +80,7 @@ def _kernelbench_run(problems: Mapping[str, Benchmark], level: int | None, own: 
                 "ref_runtime_stats": {"mean": case.baseline_ms} if case else {},
             }
         )
-        if ruling.verdict == "task_refused":
-            baselines.pop(problem.name, None)
-        elif case and baselines.get(problem.name) == {"mean": _ABSENT_MS}:
+        if case and baselines.get(problem.name) == {"mean": _ABSENT_MS}:
             baselines[problem.name] = {"mean": case.baseline_ms}
     return {"eval_results.json": results, "baseline_time_torch.json": {f"level{level}": baselines}}
 

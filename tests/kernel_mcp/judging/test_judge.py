@@ -165,6 +165,19 @@ def test_kernelbenchs_result_files(judged):
     }
 
 
+def test_a_refused_task_has_no_baseline_even_for_an_agent_that_did_not_answer_it(judged):
+    baselines = json.loads((judged.results / "kernelbench/bob_level_1/baseline_time_torch.json").read_text())
+    assert list(baselines["level1"]) == ["1_Affine.py", "3_Affine.py"]
+
+
+def test_a_solution_that_can_no_longer_be_judged_keeps_no_earlier_trace(judged, tmp_path):
+    results = shutil.copytree(judged.results, tmp_path / "results")
+    write(tmp_path / "runs/carol/affine_i32/=wide.cu", "import torch\ndef run(x): return x")
+    again = report("judge", judged.suite, tmp_path / "runs", "--results", results, "--device", "sim")
+    assert [each["verdict"] for each in again["solutions"]] == ["unsupported"]
+    assert (results / "traces/carol/affine_i32.jsonl").read_text() == ""
+
+
 def test_traces_have_the_blocks_that_their_status_needs(judged):
     lines = (judged.results / "traces/carol/affine_i32.jsonl").read_text().splitlines()
     traces = {
