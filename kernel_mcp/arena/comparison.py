@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 
@@ -13,6 +13,7 @@ from harness.referee import combined_ratio
 from kernel_mcp.arena.entries import LEFT_OPEN, SessionScore
 from kernel_mcp.errors import Refusal
 from kernel_mcp.evidence.documents import Document
+from kernel_mcp.report.caveats import Caveats, caveat_notes, caveat_texts
 from kernel_mcp.report.fast_p import fast_p
 
 SCHEMA_VERSION = 1
@@ -28,11 +29,17 @@ _TERMS_OF_A_TASK = ("task hash", "languages")
 ByTask = dict[str, list[SessionScore]]
 
 
-def compare(entries: Sequence[SessionScore], outside: int = 0, results: Path = Path("results")) -> Document:
+def compare(
+    entries: Sequence[SessionScore],
+    outside: int = 0,
+    results: Path = Path("results"),
+    caveats: Mapping[str, Caveats] | None = None,
+    refused: Sequence[str] = (),
+) -> Document:
     """Return the comparison document: each agent's figures, each pair's verdict, and notes.
 
-    `outside` is how many sessions were left out as no part of the arena. Raises `Refusal` for sessions that
-    are still open, or were not on equal terms.
+    `outside` is how many sessions were left out as no part of the arena, and `refused` names the arena's tasks
+    that could not be locked. Raises `Refusal` for sessions that are still open, or were not on equal terms.
     """
     if still_open := [entry for entry in entries if entry.outcome == LEFT_OPEN]:
         left, first = [f"{entry.run_id} ({entry.agent})" for entry in still_open], str(still_open[0].run_id)
@@ -64,6 +71,11 @@ def compare(entries: Sequence[SessionScore], outside: int = 0, results: Path = P
     agents.sort(key=lambda agent: -(agent["speedup"] or 0))
     ranked = [agent["agent"] for agent in agents if agent["sessions"]]
     hashes = {entry.task: entry.terms["task hash"] for entry in scored if entry.terms}
+    caveats = {task: own for task, own in (caveats or {}).items() if task in tasks}
+    notes = _notes(entries, [task for task in every if task not in tasks], outside, terms) + caveat_notes(
+        caveats
+    )
+    notes += [f"Left out, as they could not be locked: {', '.join(refused)}."] if refused else []
     return {
         "schema_version": SCHEMA_VERSION,
         "device": terms.get("GPU model"),
@@ -79,7 +91,8 @@ def compare(entries: Sequence[SessionScore], outside: int = 0, results: Path = P
             }
             for task in tasks
         ],
-        "notes": _notes(entries, [task for task in every if task not in tasks], outside, terms),
+        "notes": notes,
+        "task_caveats": caveat_texts(caveats),
         "sessions": list(map(_session, entries)),
     }
 

@@ -2,14 +2,19 @@
 
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from kernel_mcp.arena.state import SCORED
+from kernel_mcp.drafting.importers.differences import read_differences
+from kernel_mcp.report.caveats import Caveats
 from kernel_mcp.report.fast_p import counted_speedup
 from kernel_mcp.store.database import Transaction
 from kernel_mcp.store.ranking import Standing, pick_leader
 from kernel_mcp.store.scores import read_score_rows
+from kernel_mcp.store.sessions import find_session
 
 LEFT_OPEN = "open"
 """The outcome of a session that is still open, with no arena to close it."""
@@ -83,6 +88,16 @@ def read_entries(db: Transaction) -> tuple[list[SessionScore], int]:
         entry.outcome = LEFT_OPEN if is_reopened else outcome or "unfinished"
         played.append(entry)
     return (played, len(entries)) if played else (list(entries.values()), 0)
+
+
+def read_caveats(db: Transaction, store: Path, entries: Sequence[SessionScore]) -> dict[str, Caveats]:
+    """Return each task's caveats, from one of its scored sessions. `store` holds the locked tasks."""
+    runs = {entry.task: entry.run_id for entry in entries if entry.run_id and entry.is_scored}
+    return {
+        task: Caveats.of(row.lock, read_differences(store / row.lock.task_folder))
+        for task, run in runs.items()
+        if (row := find_session(db, run))
+    }
 
 
 def _score(entry: SessionScore, rows: list[list[Any]], baseline_vs_vendor: float | None) -> None:

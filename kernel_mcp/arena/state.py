@@ -5,6 +5,7 @@ import hashlib
 import json
 import re
 import time
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from harness.model.device import DeviceInfo, model_of
@@ -91,10 +92,10 @@ class ArenaState:
                 f"{device.timer}). Resume it on the first, or give a new --results."
             )
 
-    def enter(self, plan: ArenaPlan, locked: dict[str, str]) -> None:
+    def enter(self, plan: ArenaPlan, locked: dict[str, str], refused: Sequence[str] = ()) -> None:
         """Save the plan's terms, add its matches, and revoke the tokens of earlier launches.
 
-        `locked` has each task's folder in the store.
+        `locked` has each task's folder in the store, and `refused` names those that could not be locked.
         """
         earlier = self.terms()
         terms: dict[str, Any] = {
@@ -102,6 +103,7 @@ class ArenaState:
             "prompt": plan.prompt,
             "languages": list(plan.languages),
             "tasks": locked,
+            "refused": list(refused),
             "agents": {name: _digest(agent) for name, agent in plan.agents.items()},
         }
         is_same = all(earlier.get(name) == terms[name] for name in ("limits", "prompt"))

@@ -3,6 +3,7 @@
 import math
 
 from kernel_mcp.evidence.documents import Document
+from kernel_mcp.report.caveats import caveats_table
 from kernel_mcp.report.fast_p import fast_p_table
 from kernel_mcp.report.pages import amount, render
 from kernel_mcp.report.result_tables import ABSENT, ResultTable, as_csv
@@ -107,6 +108,7 @@ def tables(comparison: Document) -> list[ResultTable]:
                 for a in agents
             ],
         ),
+        caveats_table(comparison["task_caveats"], len(comparison["tasks"])),
     ]
     return [table for table in made if table.rows]
 

@@ -78,12 +78,13 @@ def prepare(plan: ArenaPlan, manager: SessionManager, say: Callable[[str], None]
         locks = {name: lock for name, lock in tried if lock}
     if not locks:
         raise Refusal("None of the arena's tasks can be locked, for the reasons above.")
+    refused = [name for name in plan.tasks if name not in locks]
     plan = dataclasses.replace(plan, tasks={name: plan.tasks[name] for name in locks})
     for name, lock in locks.items():
         if not (languages := Languages.asked_for(load_locked_task(store, lock), plan.languages)).allowed:
             raise Refusal(f"The task {name} cannot be played. {languages.why_none()}")
     arena.require_same_device(manager.referee.device)
-    arena.enter(plan, {name: str(lock.task_folder) for name, lock in locks.items()})
+    arena.enter(plan, {name: str(lock.task_folder) for name, lock in locks.items()}, refused)
     manager.settings = dataclasses.replace(
         manager.settings, tasks={name: store / lock.task_folder for name, lock in locks.items()}
     )

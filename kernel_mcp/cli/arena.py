@@ -10,14 +10,14 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from kernel_mcp.arena import comparison, tables, tournament
+from kernel_mcp.arena import tables, tournament
 from kernel_mcp.arena.entries import read_entries
 from kernel_mcp.arena.match import Match
 from kernel_mcp.arena.plan import ArenaPlan, read_plan
 from kernel_mcp.arena.state import SCORED, ArenaState, MatchOutcome, matches_of
 from kernel_mcp.arena.tournament import Progress
 from kernel_mcp.cli import output
-from kernel_mcp.cli.compare import show_comparison
+from kernel_mcp.cli.compare import compare_sessions, show_comparison
 from kernel_mcp.cli.options import (
     artifacts_option,
     choose_devices,
@@ -87,7 +87,7 @@ def arena(
                 f"An arena is running in {store.folder} already. Wait for it, or give another --results."
             )
         with store.locks.hold("arena"):
-            wanted, plan = plan.tasks, tournament.prepare(plan, manager, say)
+            plan = tournament.prepare(plan, manager, say)
             is_complete = _play(plan, manager, retry, console, say)
         for row in ArenaState(store).outcomes().values() if is_complete else ():
             if row["run_id"]:  # An interruption may have left some without their last heatmap and report.
@@ -98,9 +98,8 @@ def arena(
         say("Interrupted. The same command resumes it, and no agent loses budget or time.")
         raise SystemExit(_INTERRUPTED)
     with store.read() as db:
-        compared = comparison.compare(*read_entries(db), store.folder)
-    if refused := [name for name in wanted if name not in plan.tasks]:
-        compared["notes"].append(f"Left out, as they could not be locked: {', '.join(refused)}.")
+        entries, outside = read_entries(db)
+    compared = compare_sessions(store, entries, outside)
     files = {
         "compare.html": tables.page,
         "compare.csv": tables.agents_csv,

@@ -7,13 +7,15 @@ import click
 
 from harness.task.table import suggest
 from kernel_mcp.arena import comparison, tables
-from kernel_mcp.arena.entries import read_entries
+from kernel_mcp.arena.entries import SessionScore, read_caveats, read_entries
 from kernel_mcp.cli import output
 from kernel_mcp.cli.locate import find_run
 from kernel_mcp.cli.options import json_option, results_option
 from kernel_mcp.errors import Refusal
 from kernel_mcp.evidence.documents import Document
 from kernel_mcp.report.result_tables import ResultTable
+from kernel_mcp.store.database import ResultsStore
+from kernel_mcp.store.matches import read_terms
 from kernel_mcp.store.reading import open_for_reading
 
 _OUTPUT = click.Path(dir_okay=False, path_type=Path)
@@ -54,13 +56,20 @@ def compare(
     omitted = sorted({find_run(run, results, to_read=True)[1].id for run in without})
     if not (entries := [entry for entry in entries if entry.run_id not in omitted]):
         raise Refusal(f"There is no session to compare in {results}. Run an arena, or give --results.")
-    compared = comparison.compare(entries, outside, store.folder)
+    compared = compare_sessions(store, entries, outside)
     compared["notes"] += [f"Left out on request: {', '.join(omitted)}."] if omitted else []
     wanted = ((html, tables.page), (csv, tables.agents_csv), (sessions_csv, tables.sessions_csv))
     for path, write in wanted:
         if path:
             output.write_file(path, write(compared))
     output.print_json(compared) if as_json else show_comparison(compared)
+
+
+def compare_sessions(store: ResultsStore, entries: Sequence[SessionScore], outside: int) -> Document:
+    """Compare these sessions, with what their results folder knows of the tasks."""
+    with store.read() as db:
+        caveats, refused = read_caveats(db, store.store, entries), read_terms(db).get("refused", ())
+    return comparison.compare(entries, outside, store.folder, caveats, refused)
 
 
 def show_comparison(compared: Document) -> None:

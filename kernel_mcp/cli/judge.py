@@ -93,13 +93,13 @@ def judge(
         unconfined=unconfined,
     )
     output.tell(f"Solutions: {len(found.solutions)}. Tasks: {len(loaded)}.")
-    rulings = _judge(
-        SolutionBatch(settings, loaded, builds or default_builds(), workers), found.solutions, retry
-    )
+    batch = SolutionBatch(settings, loaded, builds or default_builds(), workers)
+    rulings = _judge(batch, found.solutions, retry)
     if all(ruling is UNREACHED for ruling in rulings):
         output.tell("Interrupted. The same command resumes it.")
         raise SystemExit(_INTERRUPTED)
-    summary, is_complete = summarize(list(loaded), found, rulings), UNREACHED not in rulings
+    summary = summarize(batch.caveats(found.solutions, rulings), found, rulings)
+    is_complete = UNREACHED not in rulings
     files = {
         "verdicts.html": tables.page(summary),
         "verdicts.csv": tables.solutions_csv(summary),

@@ -17,13 +17,16 @@ from harness.model.errors import HarnessError, SourceError, TaskError, Unsupport
 from harness.model.locked_task import LockedTask
 from harness.task import Task, load_task
 from harness.task.store import StoredTask, store_task
+from kernel_mcp.drafting.importers.differences import read_differences
 from kernel_mcp.errors import Refusal
 from kernel_mcp.identity import Identity
 from kernel_mcp.judging.model import NOT_JUDGED, Ruling, Solution
 from kernel_mcp.judging.ruling import rule_on
+from kernel_mcp.report.caveats import Caveats
 from kernel_mcp.session.manager import SessionManager
 from kernel_mcp.settings import Settings
 from kernel_mcp.store.matches import read_terms
+from kernel_mcp.store.sessions import find_session
 from kernel_mcp.store.solutions import read_rulings, save_ruling, take_up
 
 _FOR_EACH_WORKER = 2
@@ -96,6 +99,16 @@ class SolutionBatch:
             if waiting:
                 self._require_same_device(list(known.values()))
                 yield from self._judge_all(waiting)
+
+    def caveats(self, solutions: Sequence[Solution], rulings: Sequence[Ruling]) -> dict[str, Caveats]:
+        """Return every task's caveats, with those of its locking if one of these rulings had a session."""
+        runs = {s.task: ruling.run_id for s, ruling in zip(solutions, rulings, strict=True) if ruling.run_id}
+        with self.results.read() as db:
+            locks = {task: row.lock for task, run in runs.items() if (row := find_session(db, run))}
+        return {
+            name: Caveats.of(locks.get(name), read_differences(task.folder))
+            for name, task in self._tasks.items()
+        }
 
     @contextlib.contextmanager
     def _alone(self) -> Iterator[None]:

@@ -4,13 +4,13 @@ import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from statistics import geometric_mean
 
 from harness.model.device import SIMULATOR_NOTICE
 from kernel_mcp.evidence.documents import Document
 from kernel_mcp.judging.finding import FoundSolutions
 from kernel_mcp.judging.model import NOT_JUDGED, VERDICTS, Ruling, Solution
+from kernel_mcp.report.caveats import Caveats, caveat_notes, caveat_texts, some
 from kernel_mcp.report.fast_p import Attempts, fast_p, share_above
 
 SCHEMA_VERSION = 1
@@ -19,11 +19,11 @@ _LISTED = 5
 _ByAgent = Mapping[str, Sequence[Attempts]]
 
 
-def summarize(tasks: Sequence[str], found: FoundSolutions, rulings: Sequence[Ruling]) -> Document:
-    """Return the document of verdicts.json."""
+def summarize(tasks: Mapping[str, Caveats], found: FoundSolutions, rulings: Sequence[Ruling]) -> Document:
+    """Return the document of verdicts.json. `tasks` has every task's name, with its caveats."""
     judged = list(zip(found.solutions, rulings, strict=True))
     refused = dict.fromkeys(each.task for each, ruling in judged if ruling.verdict == "task_refused")
-    counted = [task for task in tasks if task not in refused]
+    counted = {task: caveats for task, caveats in tasks.items() if task not in refused}
     by_agent: dict[str, dict[str, list[Ruling]]] = defaultdict(lambda: defaultdict(list))
     for solution, ruling in judged:
         by_agent[solution.agent][solution.task].append(ruling)
@@ -50,8 +50,9 @@ def summarize(tasks: Sequence[str], found: FoundSolutions, rulings: Sequence[Rul
             for first, second in itertools.combinations([agent["agent"] for agent in agents], 2)
             for p in _COMPARED_AT
         ],
-        "notes": _notes(found, rulings, list(refused), list(repairs), agents, len(counted)),
+        "notes": _notes(found, rulings, list(refused), agents, len(counted)) + caveat_notes(counted),
         "task_repairs": repairs,
+        "task_caveats": caveat_texts(counted),
         "solutions": [_solution(solution, ruling) for solution, ruling in judged],
     }
 
@@ -127,16 +128,10 @@ def _solution(solution: Solution, ruling: Ruling) -> Document:
     }
 
 
-def _some(names: Sequence[str | Path]) -> str:
-    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
-    return ", ".join(map(str, names[:_LISTED])) + more
-
-
 def _notes(
     found: FoundSolutions,
     rulings: Sequence[Ruling],
     refused: Sequence[str],
-    repaired: Sequence[str],
     agents: Sequence[Document],
     tasks: int,
 ) -> list[str]:
@@ -152,13 +147,12 @@ def _notes(
         f"No verdict was reached on {verdicts['error']}, which count as failed until the same command judges them.": (
             verdicts["error"]
         ),
-        f"Left out of fast_p, as they could not be locked: {_some(refused)}.": refused,
-        f"Not as published, since locking changed their values or tolerance: {_some(repaired)}.": repaired,
+        f"Left out of fast_p, as they could not be locked: {some(refused)}.": refused,
         f"These could not be tried, and count as failed until --retry judges them: {untried}.": untried,
-        f"A task with no solution counts as failed. Of the {tasks}, only some were answered by {_some(partial)}.": (
+        f"A task with no solution counts as failed. Of the {tasks}, only some were answered by {some(partial)}.": (
             partial
         ),
-        f"Passed over, as they answer none of these tasks: {_some([file.name for file in found.without_task])}.": (
+        f"Passed over, as they answer none of these tasks: {some([file.name for file in found.without_task])}.": (
             found.without_task
         ),
         "Host code ran with no jail, so it could have read the answers.": any(

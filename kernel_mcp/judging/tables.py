@@ -4,6 +4,7 @@ import textwrap
 
 from kernel_mcp.evidence.documents import Document
 from kernel_mcp.judging.model import NOT_JUDGED, VERDICTS
+from kernel_mcp.report.caveats import caveats_table
 from kernel_mcp.report.fast_p import fast_p_table
 from kernel_mcp.report.pages import render
 from kernel_mcp.report.result_tables import ABSENT, ResultTable, as_csv
@@ -35,7 +36,7 @@ def solutions_table(summary: Document) -> ResultTable:
 
 
 def agent_tables(summary: Document) -> list[ResultTable]:
-    """Return the tables that have a row for each agent or pair, leaving out any that would be empty."""
+    """Return the agents' scores and the caveats to them, leaving out any table that would be empty."""
     agents = summary["agents"]
     verdicts = [name for name in VERDICTS if any(name in agent["verdicts"] for agent in agents)]
     has_samples = any(agent["most_samples"] > 1 for agent in agents)
@@ -94,6 +95,7 @@ def agent_tables(summary: Document) -> list[ResultTable]:
                 for agent in agents
             ],
         ),
+        caveats_table(summary["task_caveats"], summary["tasks"]),
     ]
     return [table for table in made if table.rows]
 

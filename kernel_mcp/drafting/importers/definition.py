@@ -8,6 +8,7 @@ import json
 import math
 import secrets
 import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -31,6 +32,7 @@ from kernel_mcp.drafting.importers.definition_files import (
 )
 from kernel_mcp.drafting.importers.definition_values import RECIPES, random_values
 from kernel_mcp.drafting.importers.definition_workloads import choose_workloads
+from kernel_mcp.drafting.importers.differences import save_differences
 from kernel_mcp.drafting.importers.pytorch_tasks import PUBLIC, Baseline, add_baseline, c_type, copy_public
 from kernel_mcp.drafting.importers.suite import SuiteEntry
 from kernel_mcp.drafting.options import InitOptions, assignments
@@ -100,6 +102,22 @@ def draft_definition(
     return _Drafter(file, definition, options, Draft(folder, "", "")).write(baseline, most)
 
 
+def _tolerance_differences(stated: ToleranceSpec, used: dict[str, float], share: float) -> Iterator[str]:
+    """Yield how a case's tolerance, at which `share` of the elements must match, departs from its workload's."""
+    if share < 1:
+        yield (
+            f"{100 * (1 - share):g}% of the elements may be wrong, and even NaN or infinite, which the suite refuses."
+        )
+    for name, published in (("atol", min(stated.max_atol, stated.cap)), ("rtol", stated.max_rtol)):
+        if used[name] != published:
+            yield f"Its {name} is {used[name]:g}, in place of the workloads' own."
+    if used["rtol"] and used["atol"] <= (cap := stated.cap) < math.inf:
+        yield (
+            f"An error may pass the max_error_cap of {cap:g} where the answer's size is over "
+            f"{(cap - used['atol']) / used['rtol']:.3g}. --rtol 0 prevents that."
+        )
+
+
 @dataclass
 class _Drafter:
     """One definition on its way to a task."""
@@ -116,6 +134,8 @@ class _Drafter:
         self._sizes = axis_sizes(self.definition)
         self._recipes: dict[str, str] = {}
         self._blobs: dict[Path, str] = {}
+        self._differences: list[str] = []
+        """How the task departs from the suite's own check."""
         if both := inputs.keys() & self.definition.outputs.keys():
             raise TaskError(f"{min(both)} is both an input and an output. Rename one.")
 
@@ -123,7 +143,7 @@ class _Drafter:
         draft, definition = self.draft, self.definition
         self._lay_out()
         workloads = choose_workloads(
-            self.file, definition, self.options.cases, self._given, most, draft.notes
+            self.file, definition, self.options.cases, self._given, most, self._differences
         )
         draft.put(f"{PUBLIC}/definition_reference.py", definition.reference)
         copy_public(draft, "definition_call.py")
@@ -158,6 +178,14 @@ class _Drafter:
         terms |= {"axes": self._sizes, "recipes": self._recipes, "changed_inputs": traced.changed_inputs}
         draft.put(f"{PUBLIC}/definition.json", json.dumps(terms, indent=1) + "\n")
         draft.description = self.options.description or self._description()
+        if self.options.values:
+            self._differences.append(f"It has other values: {'; '.join(self.options.values)}.")
+        draft.notes += dict.fromkeys(self._differences)
+        if self.file.suite == "flashinfer":  # True of the whole suite, so no note on each of its tasks.
+            self._differences.append(
+                "An element may be off by the sum of the tolerance's terms, not the larger."
+            )
+        save_differences(draft, self._differences)
         return draft
 
     def _lay_out(self) -> None:
@@ -304,12 +332,11 @@ class _Drafter:
         # A cap bounds the excused elements, and a task's mismatches have no bound, so none is excused then.
         is_exact = stated.max_error_cap is not None or (atol, rtol) != (None, None)
         share = 1 if is_exact else stated.required_matched_ratio
-        if share < 1 and (note := f"{1 - share:.2%} of the elements may be wrong.".replace(".00", "")):
-            self.draft.notes += [] if note in self.draft.notes else [note]
         own = {
-            "atol": min(stated.max_atol, stated.max_error_cap or math.inf) if atol is None else atol,
+            "atol": min(stated.max_atol, stated.cap) if atol is None else atol,
             "rtol": stated.max_rtol if rtol is None else rtol,
         }
+        self._differences += _tolerance_differences(stated, own, share)
         found = {}
         for name, shape in self._shapes(case).items():
             spec = (self._tensors | self.definition.outputs)[name]

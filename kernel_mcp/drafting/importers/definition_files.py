@@ -1,6 +1,7 @@
 """Finds and reads the definitions and workloads of FlashInfer and SOL-ExecBench."""
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -71,6 +72,11 @@ class ToleranceSpec(BaseModel):
     max_rtol: float = Field(1e-2, ge=0)
     required_matched_ratio: float = Field(0.99, gt=0, le=1)
     max_error_cap: float | None = Field(None, ge=0)
+
+    @property
+    def cap(self) -> float:
+        """The largest error that any element may have."""
+        return math.inf if self.max_error_cap is None else self.max_error_cap
 
 
 class WorkloadSpec(BaseModel):

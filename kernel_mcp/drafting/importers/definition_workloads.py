@@ -18,13 +18,15 @@ def choose_workloads(
     cases: Sequence[str],
     with_values: Collection[str],
     most: int,
-    notes: list[str],
+    differences: list[str],
 ) -> list[Workload]:
     """Return at most `most` of the file's workloads, or of the `cases` that the user gave in their place.
 
-    `with_values` names the inputs that the user gave values for.
+    `with_values` names the inputs that the user gave values for. `differences` is told of any change of workloads.
     """
     found = [_from_case(definition, f"case-{n}", text, with_values) for n, text in enumerate(cases)]
+    if found:
+        differences.append("Its workloads were given with --case.")
     found = found or list(file.read_workloads(definition.name))
     if not found:
         example = ",".join(f"{name}=N" for name in (*definition.free_axes, *definition.scalar_inputs))
@@ -33,7 +35,7 @@ def choose_workloads(
         )
     if len(found) <= most:
         return found
-    notes.append(f"{most} of its {len(found)} workloads are kept, evenly spread by size.")
+    differences.append(f"{most} of its {len(found)} workloads are kept, evenly spread by size.")
     by_size = sorted(range(len(found)), key=lambda number: math.prod(found[number][0].axes.values()))
     kept = {by_size[round((1 - step / max(most - 1, 1)) * (len(found) - 1))] for step in range(most)}
     return [found[number] for number in sorted(kept)]

@@ -7,7 +7,7 @@ import contextlib
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +19,7 @@ from harness.task.python_source import parse_python, top_level_names
 from harness.task.table import show, suggest
 from harness.task.tensors import import_torch
 from kernel_mcp.drafting.draft import Draft, DraftBuffer, DraftCase
+from kernel_mcp.drafting.importers.differences import save_differences
 from kernel_mcp.drafting.importers.pytorch_tasks import PUBLIC, Baseline, add_baseline, c_type, copy_public
 from kernel_mcp.drafting.options import InitOptions, SourceFile, assignments
 
@@ -155,6 +156,8 @@ def draft_problem(
     draft.cases = [DraftCase("performance", {name: chosen[name] for name in factors})]
     if reading.as_published:
         _keep_published_terms(draft, traced, options, PRECISIONS[reading.precision])
+        resized = {name: size for name, size in chosen.items() if size != own[name]}
+        save_differences(draft, _differences(reader, resized, options))
     else:
         for name, each in traced.tensors.items():
             if each.direction != "input" and each.dtype == "float32":
@@ -262,6 +265,22 @@ def _keep_published_terms(
         draft.cases.append(
             DraftCase("holdout", draft.scored.scalars, other, reason="other values, of either sign")
         )
+
+
+def _differences(reader: _Reader, resized: Sizes, options: InitOptions) -> Iterator[str]:
+    """Yield how the task departs from what KernelBench checks by default."""
+    if resized:
+        yield f"It has other sizes: {_listed(resized)}."
+    if reader.mode == "eval":
+        yield "It is in eval mode, where KernelBench leaves a model in training."
+    if reader.precision != "fp32":
+        yield f"Its precision is {reader.precision}."
+    published = PRECISIONS["fp32" if reader.precision == "tf32" else reader.precision]
+    for name, asked in (("atol", options.atol), ("rtol", options.rtol)):
+        if (used := PRECISIONS[reader.precision] if asked is None else asked) != published:
+            yield f"Its {name} is {used:g}, in place of {published:g}."
+    if options.values:
+        yield f"It has other values: {'; '.join(options.values)}."
 
 
 def _description(name: str, text: str, traced: TracedProblem, sizes: Sizes) -> str:

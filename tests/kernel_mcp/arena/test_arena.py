@@ -98,7 +98,8 @@ def test_an_arena_is_interrupted_killed_and_resumed_and_every_agent_has_had_the_
         command("verify", results / session["run_id"])
     assert '"tool": "finish"' in (results / "transcripts/tuner/two-2.out").read_text()
     assert len(list(csv.DictReader((results / "sessions.csv").open()))) == 8
-    assert report("compare", "--results", results)["agents"] == compared["agents"]
+    later = report("compare", "--results", results)
+    assert (later["agents"], later["notes"]) == (compared["agents"], compared["notes"])
 
     file.write_text(file.read_text() + "[budget]\nsubmissions = 9\n")
     assert (

@@ -10,6 +10,7 @@ from kernel_mcp.judging.finding import FoundSolutions
 from kernel_mcp.judging.model import Ruling, Solution
 from kernel_mcp.judging.ruling import _audited
 from kernel_mcp.judging.summary import summarize
+from kernel_mcp.report.caveats import Caveats
 
 TWICE = Ratio(value=2, low=2, high=2)
 CASE = CaseTime(case_index=0, latency_ms=1, baseline_ms=2, speedup=TWICE, rounds=1, pairs=1)
@@ -31,7 +32,8 @@ def summary_of(**marks):
         for task, mark in enumerate(own)
     ]
     solutions, rulings = zip(*judged, strict=True)
-    return summarize(list(dict.fromkeys(each.task for each in solutions)), FoundSolutions(solutions), rulings)
+    tasks = {each.task: Caveats(is_repaired=bool(ruling.task_repairs)) for each, ruling in judged}
+    return summarize(tasks, FoundSolutions(solutions), rulings)
 
 
 @pytest.mark.parametrize(

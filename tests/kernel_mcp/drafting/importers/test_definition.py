@@ -6,6 +6,7 @@ from safetensors.numpy import save_file
 
 from harness.task import load_task
 from harness.task.draw import draw_inputs
+from kernel_mcp.drafting.importers.differences import read_differences
 from tests.kernel_mcp.drafting.importers.on_the_cpu import faults
 from tests.kernel_mcp.support import command
 
@@ -163,3 +164,17 @@ def test_one_definition_may_be_given_its_cases(written, tmp_path):
     command(*words, "--case", "rows=4,eps=1e-3", "--atol", "0.5")
     (case,) = load_task(tmp_path / "mine").cases
     assert (case.scalars["twice"], case.buffers[3].atol) == (8, 0.5)
+    assert read_differences(tmp_path / "mine") == [
+        "Its workloads were given with --case.",
+        "Its atol is 0.5, in place of the workloads' own.",
+    ]
+
+
+def test_a_task_says_what_it_lets_pass_that_its_suite_would_refuse(written):
+    root, said = written
+    excused, capped = read_differences(root / "tasks/project")
+    assert said["project"]["notes"] == [excused, capped]
+    assert excused.startswith("1% of the elements may be wrong, and even NaN")
+    assert "max_error_cap of 0.5 where the answer's size is over 16." in capped
+    (summed,) = read_differences(root / "tasks/segments")
+    assert "the sum of the tolerance's terms" in summed

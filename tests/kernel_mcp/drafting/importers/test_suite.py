@@ -6,6 +6,7 @@ import time
 import pytest
 
 from harness.task import load_task
+from kernel_mcp.drafting.importers.differences import read_differences
 from kernel_mcp.drafting.importers.suite import SuiteEntry, write_suite
 from tests.kernel_mcp.support import command
 
@@ -77,6 +78,20 @@ def test_dropout_is_turned_off_and_other_randomness_is_named(written):
     out, said = written
     assert "in eval mode" in load_task(out / "level1_010_Dropout").description
     assert "Model.forward is random: it calls randn_like" in said
+
+
+def test_a_task_keeps_how_it_differs_from_the_published_problem(checkout, written, tmp_path):
+    assert read_differences(written[0] / "level1_001_Scale") == []
+    assert "eval mode" in read_differences(written[0] / "level1_010_Dropout")[0]
+    words = ["--size", "width=8", "--precision", "tf32", "--atol", 1e-4, "--values", "x=normal(0, 2)"]
+    problem = checkout / "level1/1_Scale_.py"
+    command("init", "--kernelbench", problem, "--as-published", "--out", tmp_path / "task", *words)
+    assert read_differences(tmp_path / "task") == [
+        "It has other sizes: width=8.",
+        "Its precision is tf32.",
+        "Its rtol is 0.01, in place of 0.0001.",
+        "It has other values: x=normal(0, 2).",
+    ]
 
 
 def test_a_task_holds_1024_tensors(written):
