@@ -226,10 +226,15 @@ def _notes(entries: Sequence[SessionScore], uneven: list[str], outside: int, ter
     partial = ", ".join(
         f"{name} ({count} of {scored[name]})" for name, count in costed.items() if count < scored[name]
     )
+    unaudited = Counter(e.agent for e in entries if e.is_scored and e.is_unaudited and e.task not in uneven)
+    unproven = ", ".join(f"{name} ({count})" for name, count in unaudited.items())
     notes = {
         SIMULATOR_NOTICE: terms.get("timer") == "model",
         f"Not scored, as they say nothing of the agent: {counted}.": unscored,
         f"Left out, as some agent has no scored session on them: {', '.join(uneven)}.": uneven,
+        f"Below fast_1, some sessions count by a kernel that has no audit on record, and may be wrong: {unproven}.": (
+            unaudited
+        ),
         f"Tokens and cost are the mean of only the sessions that reported them: {partial}.": partial,
         f"With under {_FEW_SESSIONS} sessions each, intervals are too narrow where repeats happen to agree.": (
             1 < min(scored.values(), default=0) < _FEW_SESSIONS

@@ -49,6 +49,8 @@ class SessionScore:
     model_usage: dict[str, float] = field(default_factory=dict)
     correct_speedup: float | None = None
     """What it counts for in fast_p: its winner's speed-up, or else its best correct kernel's, if it has one."""
+    is_unaudited: bool = False
+    """Whether that kernel has passed only the gates."""
 
     @property
     def is_scored(self) -> bool:
@@ -117,11 +119,17 @@ def _score(entry: SessionScore, rows: list[list[Any]], baseline_vs_vendor: float
         entry.leading.append(best)
         # An audit that reached its measurement found the kernel right, even if no faster.
         if speedup and not (figures and (figures[0] is None or failed_first_sight)):
-            correct.append(counted_speedup(figures[0] if figures else speedup, is_faster=False))
+            correct.append(
+                (counted_speedup(figures[0] if figures else speedup, is_faster=False), bool(figures))
+            )
     entry.submissions = len(rows)
     winner = pick_leader(standings)
     entry.speedup, against_vendor = (winner and audited[winner]) or (1.0, None)
-    entry.correct_speedup = entry.speedup if winner and audited[winner] else max(correct, default=None)
+    if winner and audited[winner]:
+        entry.correct_speedup = entry.speedup
+    elif correct:
+        entry.correct_speedup, was_audited = max(correct)
+        entry.is_unaudited = not was_audited
     if winner == pick_leader([each._replace(is_rejected=False) for each in standings]):
         entry.speedup_without_fallback = entry.speedup
     entry.speedup_vs_vendor = against_vendor or (baseline_vs_vendor and baseline_vs_vendor * entry.speedup)

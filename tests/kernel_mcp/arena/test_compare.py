@@ -11,7 +11,7 @@ from kernel_mcp.arena.comparison import compare
 from kernel_mcp.arena.entries import SessionScore
 from kernel_mcp.errors import Refusal
 from tests.kernel_mcp.browser import chromium, require_sound_page
-from tests.kernel_mcp.support import MARKUP, command, report
+from tests.kernel_mcp.support import MARKUP, VISIBLE_ONLY, command, kernel, report
 
 TERMS = {"task hash": "a" * 64, "GPU model": "H100", "timer": "cupti", "budget": {"submissions": 7}}
 
@@ -128,6 +128,20 @@ def test_a_grant_is_a_different_budget_and_an_open_session_cannot_be_left_out_un
     compared = report(*words, "--without", extra)
     assert [(each["speedup"], each["outcomes"]) for each in compared["agents"]] == [(1, {"finished": 1})] * 2
     assert compared["notes"][-1] == f"Left out on request: {extra}."
+
+
+def test_a_session_that_counts_as_correct_by_a_kernel_with_no_audit_is_named(serve):
+    agents = []
+    for source in (kernel(1, VISIBLE_ONLY), kernel(32)):
+        agents.append(agent := serve())
+        agent.start()
+        agent.call(
+            "submit", candidate=agent.call("compile", source=source)["candidate"], summary="Its only one."
+        )
+        agent.call("finish")
+    compared = report("compare", "--results", agent.results, *(f"--agent={each.name}" for each in agents))
+    (note,) = (note for note in compared["notes"] if "no audit" in note)
+    assert note.endswith(f"may be wrong: {agents[0].name} (1).")
 
 
 def test_a_runs_score_is_that_of_its_summary(played):
