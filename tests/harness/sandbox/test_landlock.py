@@ -1,7 +1,6 @@
 import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -152,18 +151,11 @@ def test_compiling_leaves_no_descriptor_behind():
     assert len(list(Path("/proc/self/fd").iterdir())) == before
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 30
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return result
-
-
 def test_the_child_dies_with_its_parent(tmp_path):
     note = tmp_path / "pid"
     code = f"""import os, pathlib, time
 from harness.compile.sandbox import run_confined
+from tests.harness.sandbox.support import wait_for
 work = lambda: (pathlib.Path({str(note)!r}).write_text(str(os.getpid())), time.sleep(60))
 run_confined(work, access=None, timeout_s=60, memory_bytes=1 << 28)"""
     with subprocess.Popen([sys.executable, "-c", code], cwd=Path(__file__).parents[3]) as parent:

@@ -1,7 +1,6 @@
 import pickle
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -12,6 +11,7 @@ from harness.model.errors import MachineError, TaskError
 from harness.workers.pool import Pool
 from harness.workers.process import WorkerDied
 from harness.workers.watch import KilledByOutputs
+from tests.harness.sandbox.support import wait_for
 from tests.harness.workers.jobs import Act, Answer, InTaskCode, fail_to_start, keep_heartbeat
 
 
@@ -24,13 +24,6 @@ def pool():
 
 def pid(pool):
     return pool.call(Act(), Answer).pid
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def is_gone(number):
@@ -72,7 +65,7 @@ def test_a_worker_that_we_stop_blames_no_kernel(pool, tmp_path):
     job = InTaskCode(Act("linger", tmp_path / "pids"), {"outputs_of": "candidate"})
     with ThreadPoolExecutor(1) as thread:
         call = thread.submit(pool.call, job, Answer)
-        eventually((tmp_path / "pids").exists)
+        wait_for((tmp_path / "pids").exists)
         pool.close()
     assert type(call.exception()) is WorkerDied
 
@@ -80,7 +73,7 @@ def test_a_worker_that_we_stop_blames_no_kernel(pool, tmp_path):
 def test_a_worker_that_died_while_idle_costs_no_call(pool):
     first = pid(pool)
     psutil.Process(first).kill()
-    eventually(lambda: is_gone(first))
+    wait_for(lambda: is_gone(first))
     assert pid(pool) != first
 
 
@@ -115,9 +108,9 @@ def test_a_busy_worker_and_its_children_die_with_a_supervisor_that_is_killed(tmp
     )
     file = tmp_path / "pids"
     with subprocess.Popen([sys.executable, "-c", script, file], env=python_environment()) as supervisor:
-        eventually(lambda: file.exists() and file.read_text().endswith("\n"))
+        wait_for(lambda: file.exists() and file.read_text().endswith("\n"))
         supervisor.kill()
-    eventually(lambda: all(is_gone(int(number)) for number in file.read_text().split()))
+    wait_for(lambda: all(is_gone(int(number)) for number in file.read_text().split()))
 
 
 def test_expected_jobs_each_find_a_worker_started_and_then_one_spare_is_left(pool):
