@@ -10,6 +10,7 @@ from harness.compile.compiler import Compiler
 from harness.model.errors import MachineError
 from harness.sandbox import landlock
 from tests.harness.compile.support import ARCH, KERNEL, compile_source, compiler
+from tests.harness.sandbox.support import wait_for
 
 needs_landlock = pytest.mark.skipif(not landlock.landlock_version(), reason="this kernel has no Landlock")
 LIMITS = {"timeout_s": 20, "memory_bytes": 256 << 20}
@@ -155,7 +156,6 @@ def test_the_child_dies_with_its_parent(tmp_path):
     note = tmp_path / "pid"
     code = f"""import os, pathlib, time
 from harness.compile.sandbox import run_confined
-from tests.harness.sandbox.support import wait_for
 work = lambda: (pathlib.Path({str(note)!r}).write_text(str(os.getpid())), time.sleep(60))
 run_confined(work, access=None, timeout_s=60, memory_bytes=1 << 28)"""
     with subprocess.Popen([sys.executable, "-c", code], cwd=Path(__file__).parents[3]) as parent:
