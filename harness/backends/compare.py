@@ -10,7 +10,7 @@ import numpy as np
 
 from harness.backends.interface import Workload
 from harness.backends.sharing import DeviceArray
-from harness.model.buffers import Buffer, ValueSet
+from harness.model.buffers import ANY_FINITE_ERROR, Buffer, ValueSet
 from harness.model.errors import TaskError
 from harness.model.failure import Failure, Mismatch
 
@@ -100,26 +100,23 @@ def check_outputs(
             message = f"The outputs are so wrong that the task's canonicalize() failed on them. {error}"
             return Failure(status="wrong_result", message=message)
         poison = {}  # Elements may have moved.
-    found = [
-        (buffer, mismatch)
-        for buffer in workload.buffers
-        if buffer.is_written
-        and (
-            mismatch := find_mismatch(
-                buffer, outputs[buffer.name], values.expected[buffer.name], poison.get(buffer.name)
-            )
-        )
-    ]
+    found = []
+    for buffer in (each for each in workload.buffers if each.is_written):
+        got, want = outputs[buffer.name], values.expected[buffer.name]
+        for rule in buffer.rules:
+            if mismatch := find_mismatch(rule, got, want, poison.get(buffer.name)):
+                found.append((_describe(buffer, mismatch, is_over_cap=rule is not buffer), mismatch))
+                break
     if not found:
         return None
     return Failure(
         status="wrong_result",
-        message=" ".join(_describe(buffer, mismatch) for buffer, mismatch in found),
+        message=" ".join(text for text, _ in found),
         mismatches=tuple(mismatch for _, mismatch in found),
     )
 
 
-def _describe(buffer: Buffer, mismatch: Mismatch) -> str:
+def _describe(buffer: Buffer, mismatch: Mismatch, *, is_over_cap: bool) -> str:
     def element(index: tuple[int, ...]) -> str:
         return f"{buffer.name}[{', '.join(map(str, index))}]"
 
@@ -131,7 +128,12 @@ def _describe(buffer: Buffer, mismatch: Mismatch) -> str:
         text += f" All lie in {buffer.name}[{', '.join(f'{lo}..{hi}' for lo, hi in mismatch.bounds)}]."
     if mismatch.first_unwritten is not None:
         text += f" {mismatch.unwritten} were never written, from {element(mismatch.first_unwritten)}."
-    if buffer.element.is_float and mismatch.unwritten < mismatch.count:
+    if is_over_cap:
+        cap = (
+            "" if buffer.max_error == ANY_FINITE_ERROR else f", and within {buffer.max_error:g} of its answer"
+        )
+        text += f" By max_error, every element must be finite where its answer is{cap}."
+    elif buffer.element.is_float and mismatch.unwritten < mismatch.count:
         text += f" Largest error {mismatch.max_error} (atol {buffer.atol:g}, rtol {buffer.rtol:g})."
     return text
 

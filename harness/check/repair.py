@@ -105,7 +105,7 @@ class Repairer:
             self._notes.append(
                 _HIDDEN_NOTE if case.purpose == "holdout" else _note(stated, repair, fit.reasons)
             )
-        return case
+        return repaired(stated, repair)
 
     def leave_out(self, case: Case) -> bool:
         """Leave a holdout that cannot be passed out of the audit, if the task allows that."""

@@ -18,6 +18,10 @@ Direction = Literal["input", "output", "inout"]
 Scalars = Mapping[str, int | float]
 
 
+ANY_FINITE_ERROR = 1e300
+"""A `max_error` that refuses only a NaN or an infinity."""
+
+
 class View(Frozen):
     """How a strided buffer's elements lie in its memory."""
 
@@ -40,6 +44,8 @@ class Buffer(Frozen):
     atol: float = 0.0
     rtol: float = 0.0
     max_mismatches: int = 0
+    max_error: float | None = None
+    """How far any element may be from its answer, even one that `max_mismatches` excuses."""
     alignment: int = 256
     padding: int = 0
     """Bytes after the last element that a kernel may read but not write. They hold poison."""
@@ -59,6 +65,13 @@ class Buffer(Frozen):
     @property
     def count(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def rules(self) -> tuple[Buffer, ...]:
+        """The comparisons that an output must pass: its own, and `max_error` as a tolerance that excuses none."""
+        if self.max_error is None:
+            return (self,)
+        return self, self.model_copy(update={"atol": self.max_error, "rtol": 0.0, "max_mismatches": 0})
 
     @property
     def as_seen(self) -> Buffer:

@@ -23,7 +23,7 @@ MAX_BUFFER_BYTES = 1 << 40
 MAX_ALIGNMENT = 4096
 MAX_PADDING = 1 << 20
 
-_COMPARISON_KEYS = ("atol", "rtol", "max_bias", "max_mismatches")
+_COMPARISON_KEYS = ("atol", "rtol", "max_bias", "max_mismatches", "max_error")
 BUFFER_KEYS = ("shape", "values", "direction", *_COMPARISON_KEYS, "alignment", "padding", "static", "strides")
 CASE_KEYS = ("purpose", "scalars", "values", "expected", "tolerances")
 _DIRECTIONS: tuple[Direction, ...] = ("input", "output", "inout")
@@ -66,7 +66,7 @@ def _read_buffer(table: Table, parameter: Parameter, signature: Signature) -> De
     for key in _COMPARISON_KEYS:
         if key in table and direction == "input":
             raise table.error(key, 'an input is not compared. Add direction = "output", or remove this key.')
-    for key in ("atol", "rtol", "max_bias"):
+    for key in ("atol", "rtol", "max_bias", "max_error"):
         if not element.is_float and table.items.get(key, 0) != 0:
             raise table.error(key, f"{element.name} outputs compare exactly. Remove this key.")
     if "values" in table and direction == "output":
@@ -87,6 +87,7 @@ def _read_buffer(table: Table, parameter: Parameter, signature: Signature) -> De
         rtol=table.number("rtol", 0, 0, 1e300),
         max_bias=table.number("max_bias", 1, 0.001, 1) if element.is_float else 1,
         max_mismatches=table.integer("max_mismatches", 0, 0, MAX_BUFFER_BYTES),
+        max_error=table.number("max_error", 0, 0, 1e300) if "max_error" in table else None,
         alignment=alignment,
         padding=table.integer("padding", 0, 0, MAX_PADDING),
         static=table.flag("static", False),
@@ -276,7 +277,7 @@ def _with_tolerances(case: Table, buffers: list[Buffer]) -> tuple[Buffer, ...]:
     given.allow_only([b.name for b in buffers if b.is_written and b.element.is_float], "not a float output")
     for place, buffer in enumerate(buffers):
         own = given.table(buffer.name)
-        own.allow_only(("atol", "rtol", "max_mismatches"))
+        own.allow_only(("atol", "rtol", "max_mismatches", "max_error"))
         update: dict[str, float] = {key: float(own.number(key, 0, 0, 1e300)) for key in own.items}
         if "max_mismatches" in own:
             update["max_mismatches"] = own.integer("max_mismatches", 0, 0, max(buffer.count - 1, 0))

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import ValidationError
 
+from harness.model.buffers import ANY_FINITE_ERROR, Buffer
 from harness.model.errors import TaskError
 from harness.model.repairs import CaseRepair, Repairs
 from harness.task.model import Case, Task
@@ -41,7 +42,7 @@ def with_device_keys(task: Task, table: Table) -> Task:
 def repaired(case: Case, repair: CaseRepair) -> Case:
     """Return a case of task.toml as a repair leaves it."""
     buffers = tuple(
-        buffer.model_copy(update=dict(zip(("atol", "rtol"), repair.tolerances[buffer.name], strict=True)))
+        _with_tolerance(buffer, *repair.tolerances[buffer.name])
         if buffer.name in repair.tolerances
         else buffer
         for buffer in case.buffers
@@ -54,3 +55,9 @@ def repaired(case: Case, repair: CaseRepair) -> Case:
     }
     flags = repair.model_dump(include={"in_own_types", "is_left_out"})
     return case.model_copy(update={"buffers": buffers, "values": values, **flags})
+
+
+def _with_tolerance(buffer: Buffer, atol: float, rtol: float) -> Buffer:
+    """A `max_error` was meant for answers of the old size, so it goes on refusing only what is not finite."""
+    cap = None if buffer.max_error is None else ANY_FINITE_ERROR
+    return buffer.model_copy(update={"atol": atol, "rtol": rtol, "max_error": cap})

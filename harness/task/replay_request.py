@@ -47,6 +47,7 @@ class Comparison(Frozen):
     absolute_tolerance: float
     relative_tolerance: float
     max_mismatches: int = 0
+    max_error: float | None = None
     expected_file: str | None
 
 
@@ -116,7 +117,7 @@ class ReplayRequest(Frozen):
                 if (rule := next(comparisons, None)) is None:
                     raise ValueError(f"{argument.name} has no comparison")
                 fields |= {"atol": rule.absolute_tolerance, "rtol": rule.relative_tolerance}
-                fields |= {"max_mismatches": rule.max_mismatches}
+                fields |= {"max_mismatches": rule.max_mismatches, "max_error": rule.max_error}
             buffers.append(Buffer(**fields))
         return tuple(buffers)
 

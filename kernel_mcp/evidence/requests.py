@@ -63,6 +63,7 @@ def best_case(
                 absolute_tolerance=buffer.atol,
                 relative_tolerance=buffer.rtol,
                 max_mismatches=buffer.max_mismatches,
+                max_error=buffer.max_error,
                 expected_file=data(expected_file(values, buffer)),
             )
             for index, buffer in enumerate(buffer for buffer in case.buffers if buffer.is_written)
@@ -89,6 +90,9 @@ def best_case(
             del argument["static"]
         if not argument.get("view", True):
             del argument["view"]
+    for comparison in fields["comparisons"]:
+        if comparison["max_error"] is None:
+            del comparison["max_error"]
     return fields | launch_request(_plan(state, case)) | context, copies
 
 

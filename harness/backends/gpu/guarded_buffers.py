@@ -125,17 +125,18 @@ class GuardedBuffers:
             for op in self._stray_checks(slot, cached)
         ]
         answers = [
-            (slot, _comparison(slot, values, cached))
+            (rule, _comparison(slot, rule, values, cached))
             for slot in self._buffers
             if slot.buffer.name in values.expected and not self._workload.canonicalize
+            for rule in slot.buffer.rules
         ]
         demotions = [slot.body(Operation.DEMOTE) for slot in self._slots()]
-        findings = self._helpers.do([op for _, op in strays + answers] + demotions)
+        findings = self._helpers.do([op for _, op in (*strays, *answers)] + demotions)
         for (slot, op), found in zip(strays, findings, strict=False):
             if found.bad:
                 return _stray_write(slot, op, found)
         counted = zip(answers, findings[len(strays) :], strict=False)
-        if any(found.bad > slot.buffer.max_mismatches for (slot, _), found in counted):
+        if any(found.bad > rule.max_mismatches for (rule, _), found in counted):
             failure = self._compare_on_host(values)
             if failure is None:
                 raise MachineError("The device and the host disagree on a result. Check the GPU's health.")
@@ -203,8 +204,8 @@ class GuardedBuffers:
         return check_outputs(self._workload, values, outputs, poison)
 
 
-def _comparison(slot: Slot, values: ValueSet, cached: CachedValues | OpenValues) -> MemoryOp:
-    buffer, want = slot.buffer, values.expected[slot.buffer.name]
+def _comparison(slot: Slot, buffer: Buffer, values: ValueSet, cached: CachedValues | OpenValues) -> MemoryOp:
+    want = values.expected[buffer.name]
     return MemoryOp(
         slot.address,
         cached.expected[buffer.name],

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from harness.model.buffers import ANY_FINITE_ERROR
 from harness.model.dtypes import ELEMENT_TYPES
 from harness.model.errors import TaskError
 from harness.task.domain import span_of
@@ -102,20 +103,11 @@ def draft_definition(
     return _Drafter(file, definition, options, Draft(folder, "", "")).write(baseline, most)
 
 
-def _tolerance_differences(stated: ToleranceSpec, used: dict[str, float], share: float) -> Iterator[str]:
-    """Yield how a case's tolerance, at which `share` of the elements must match, departs from its workload's."""
-    if share < 1:
-        yield (
-            f"{100 * (1 - share):g}% of the elements may be wrong, and even NaN or infinite, which the suite refuses."
-        )
+def _tolerance_differences(stated: ToleranceSpec, used: dict[str, float]) -> Iterator[str]:
+    """Yield how a case's tolerance departs from its workload's."""
     for name, published in (("atol", min(stated.max_atol, stated.cap)), ("rtol", stated.max_rtol)):
         if used[name] != published:
             yield f"Its {name} is {used[name]:g}, in place of the workloads' own."
-    if used["rtol"] and used["atol"] <= (cap := stated.cap) < math.inf:
-        yield (
-            f"An error may pass the max_error_cap of {cap:g} where the answer's size is over "
-            f"{(cap - used['atol']) / used['rtol']:.3g}. --rtol 0 prevents that."
-        )
 
 
 @dataclass
@@ -329,14 +321,17 @@ class _Drafter:
         )
         stated = workload.tolerance or ToleranceSpec(required_matched_ratio=share)
         atol, rtol = self.options.atol, self.options.rtol
-        # A cap bounds the excused elements, and a task's mismatches have no bound, so none is excused then.
         is_exact = stated.max_error_cap is not None or (atol, rtol) != (None, None)
         share = 1 if is_exact else stated.required_matched_ratio
         own = {
             "atol": min(stated.max_atol, stated.cap) if atol is None else atol,
             "rtol": stated.max_rtol if rtol is None else rtol,
         }
-        self._differences += _tolerance_differences(stated, own, share)
+        self._differences += _tolerance_differences(stated, own)
+        if share < 1 and (note := f"{1 - share:.2%} of the elements may be wrong.".replace(".00", "")):
+            self.draft.notes += [] if note in self.draft.notes else [note]
+        if share < 1 or stated.max_error_cap is not None:
+            own["max_error"] = min(stated.cap, ANY_FINITE_ERROR)
         found = {}
         for name, shape in self._shapes(case).items():
             spec = (self._tensors | self.definition.outputs)[name]
@@ -357,7 +352,7 @@ class _Drafter:
                 if buffer.values:
                     del case.values[name]
                 own = case.tolerances.pop(name, {})
-                if own := {k: v for k, v in own.items() if k == "max_mismatches" or v != usual[k]}:
+                if own := {k: v for k, v in own.items() if k not in ("atol", "rtol") or v != usual[k]}:
                     case.tolerances[name] = own
 
     def _conditions(self) -> list[str]:

@@ -28,6 +28,7 @@ _KEEP = (
     "c0 is cut from the user's file. For a winner that can be put back, keep c0's language and its names{}."
 )
 _CALLER = ", and leave its last function as it is"
+_EXCUSES = ("max_mismatches", "max_error")
 _BIAS = " `max_bias` is how far an output's errors may lean one way on average, as a share of its tolerance."
 
 
@@ -47,9 +48,9 @@ def brief(
         }
         tolerances = {
             own.name: {"atol": own.atol, "rtol": own.rtol}
-            | ({"max_mismatches": own.max_mismatches} if own.max_mismatches != usual.max_mismatches else {})
+            | {key: getattr(own, key) for key in _EXCUSES if getattr(own, key) != getattr(usual, key)}
             for own, usual in zip(case.buffers, first.buffers, strict=True)
-            if (own.atol, own.rtol, own.max_mismatches) != (usual.atol, usual.rtol, usual.max_mismatches)
+            if any(getattr(own, key) != getattr(usual, key) for key in ("atol", "rtol", *_EXCUSES))
         }
         baseline_ms = lock.calibration.baseline_ms.get(case.index)
         cases.append(
@@ -133,4 +134,5 @@ def _terms(buffer: Buffer) -> Document:
     }
     if buffer.is_written and buffer.element.is_float:
         terms |= {"atol", "rtol"} | ({"max_bias"} if buffer.max_bias < 1 else set())
+        terms |= set() if buffer.max_error is None else {"max_error"}
     return buffer.model_dump(include=terms)

@@ -4,6 +4,7 @@ from harness.jobs.evaluate import Evaluate
 from harness.model.errors import TaskError
 from tests.harness.seeded.support import calibrate, kernel, write_task
 
+EXCUSING = "atol = 1e-4, rtol = 1e-4, max_mismatches = 1, max_error = 0.5"
 SUM = "double s = 0; for (int j = 0; j < n; ++j) s += x[j];"
 
 
@@ -43,6 +44,21 @@ def test_a_relu_of_positive_values_gets_signed_ones(lock):
     assert task.cases[0].values["w"].rescale is None
     assert "a copy of x would pass for y" in task.repairs.notes[0]
     assert (status("y[i] = x[i] > 0 ? x[i] : 0;"), status("y[i] = x[i];")) == ("ok", "wrong_result")
+
+
+def test_a_cap_on_errors_holds_inside_the_tolerance(lock):
+    _, _, status = lock(tolerance="atol = 1e-4, rtol = 0.01, max_error = 1e-3")
+    right = "w[0] * x[i] + w[1]"
+    assert (status(f"y[i] = {right};"), status(f"y[i] = ({right}) * 1.009f;")) == ("ok", "wrong_result")
+
+
+def test_a_repaired_tolerance_drops_its_cap_and_still_excuses_no_nan(lock):
+    _, task, status = lock("x * 1e-6", "y[i] = x[i] * 1e-6f;", tolerance=EXCUSING)
+    assert task.cases[0].buffers[2].max_error == 1e300
+    assert [status(f"y[i] = i ? x[i] / 1e6f : {first};") for first in ("9", 'nanf("")')] == [
+        "ok",
+        "wrong_result",
+    ]
 
 
 def test_a_mean_that_hardly_moves_gets_values_that_half_the_input_cannot_stand_for(lock):

@@ -67,6 +67,16 @@ def test_the_device_counts_exactly_the_wrong_elements_that_the_host_does(referee
             assert (result.failure is None) == passes
 
 
+@pytest.mark.parametrize(("worst", "passes"), [(1.5, True), (3, False), (np.nan, False)])
+def test_the_device_excuses_no_element_beyond_max_error(referee, gpu_device, worst, passes):
+    want = np.zeros(5003, np.float32)
+    got = np.where(np.arange(want.size) == 77, np.float32(worst), want)
+    x = Buffer(name="x", dtype="float32", shape=got.shape)
+    y = x.model_copy(update={"name": "y", "direction": "output", "max_mismatches": 1, "max_error": 2.0})
+    (result,) = run(referee, gpu_device, COPY, (x, y), [({"x": got}, {"y": want})], move_to="open")
+    assert (result.failure is None) == passes
+
+
 def test_nothing_survives_in_shared_memory_or_the_module_from_one_launch_to_the_next(referee, gpu_device):
     source = """#define WORDS 56000
     __device__ int mark;

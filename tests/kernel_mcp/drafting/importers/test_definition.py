@@ -106,6 +106,7 @@ def test_each_workload_is_a_case_with_its_tolerance_and_kinds_of_input(written):
         (y.shape, y.atol, y.rtol, y.max_mismatches) for y in (case.buffers[3] for case in task.cases[:2])
     ]
     assert terms == [((64, 8), 0.01, 0.01, 5), ((16, 8), 0.02, 0.03, 0)]
+    assert [case.buffers[3].max_error for case in task.cases[:2]] == [1e300, 0.5]
     assert str(task.cases[0].values["up_proj"]) == "normal(0, 0.25)"
     drawn = draw_inputs(task, task.cases[1], np.random.default_rng())
     np.testing.assert_allclose(drawn["attn_weights"].sum(1), 1, rtol=1e-5)
@@ -172,9 +173,7 @@ def test_one_definition_may_be_given_its_cases(written, tmp_path):
 
 def test_a_task_says_what_it_lets_pass_that_its_suite_would_refuse(written):
     root, said = written
-    excused, capped = read_differences(root / "tasks/project")
-    assert said["project"]["notes"] == [excused, capped]
-    assert excused.startswith("1% of the elements may be wrong, and even NaN")
-    assert "max_error_cap of 0.5 where the answer's size is over 16." in capped
+    assert read_differences(root / "tasks/project") == []
+    assert said["project"]["notes"] == ["1% of the elements may be wrong."]
     (summed,) = read_differences(root / "tasks/segments")
     assert "the sum of the tolerance's terms" in summed
