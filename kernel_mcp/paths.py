@@ -33,5 +33,5 @@ def new_folder(text: str | Path, option: str = "--out") -> Path:
     """Return a writable folder that is absent or empty, so that nothing of the user's is written over."""
     folder = writable_folder(text, option)
     if folder.exists() and (any(folder.iterdir()) or folder == Path.cwd()):
-        raise Refusal(f"{folder} exists already. Remove it, or name a new folder with {option}.")
+        raise Refusal(f"{folder} exists already. Name a new folder with {option}.")
     return folder

@@ -36,7 +36,7 @@ _WAIT = "Trying the kernel on dozens of cases, which can take minutes. --range a
 
 @click.command("init")
 @click.argument("kernel", required=False, type=_FILE, metavar="[FILE]")
-@click.option("--out", metavar="DIR", help="The task's new folder.  [default: the kernel's name]")
+@click.option("--out", metavar="DIR", help="The task's new folder.  [default: the file's name]")
 @click.option("--entry", metavar="NAME", help="The C++ or Python function that launches the kernels.")
 @click.option("--kernel", "kernel_name", metavar="NAME", help="One kernel, such as 'scale<float, 4>'.")
 @click.option(
@@ -161,7 +161,7 @@ def init(
         raise Refusal(
             "There is no kernel to start from. Run `kernel-mcp init KERNEL.cu`, or see `init --help`."
         )
-    folder = new_folder(out or named.stem)
+    folder = new_folder(out or _default_folder(named))
     with Referee.temporary(choose_device(device)) as referee:
         if sys.stderr.isatty():
             click.echo(_WAIT, err=True)
@@ -242,3 +242,10 @@ def _show(made: Made, step: str) -> None:
     output.say(
         f"Wrote {'and checked ' if lock else ''}{task.folder}. Read its task.toml, and then:\n  {step}"
     )
+
+
+def _default_folder(source: Path) -> str:
+    """Return the file's name, with `_task` added where that is taken, as by the file's own folder or its program."""
+    same = Path(source.stem)
+    is_taken = same.is_file() or (any(same.glob("*")) and not (same / "task.toml").exists())
+    return f"{same}_task" if is_taken else str(same)

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from harness.model.dtypes import ELEMENT_TYPES
 from harness.model.errors import HoldoutError
@@ -79,6 +79,8 @@ class DraftChecker:
 
     def _propose_cases(self) -> None:
         draft, prober, proposer = self._draft, self._prober, self._proposer
+        if draft.can_resize and not draft.asked_ranges.keys() & proposer.sizes:
+            self._keep_data_that_cannot_be_drawn()
         base = SizeSearch(draft, prober, proposer).search() if draft.can_resize else draft.scored.scalars
         if any(case.is_proposed for case in draft.cases):
             self._shuffle_rows()
@@ -89,6 +91,25 @@ class DraftChecker:
         add_integer_values(draft, prober, proposer, usual)
         add_member_values(draft, prober, usual)
         draft.notes += [] if prober.unchecked else prober.pace.notes()
+
+    def _keep_data_that_cannot_be_drawn(self) -> None:
+        """Keep an input's data in every case if values from its range make the kernel fault, as indices do."""
+        draft, prober, scored = self._draft, self._prober, self._draft.scored
+        data = [n for n in scored.values if all(c.values.get(n, "").startswith("file(") for c in draft.cases)]
+
+        def faults(drawn: Collection[str]) -> bool:
+            kept = {name: text for name, text in scored.values.items() if name not in drawn}
+            prober.run(DraftCase("holdout", scored.scalars, kept, reason="a trial"))
+            return prober.has_faulted
+
+        if not (data and faults(data)):
+            return
+        for name in [each for each in data if faults([each])] or data:
+            draft.buffers[name].values, draft.can_resize = None, False
+            draft.notes.append(
+                f"{name} keeps its data in every case, as the kernel faults on other values from its range. So the "
+                "sizes are fixed. To vary them, write `generate` in a Python reference."
+            )
 
     def _choose_reading(self) -> None:
         """Leave the draft in the first of its readings that works, or raise `UnfitError`."""

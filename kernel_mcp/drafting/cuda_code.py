@@ -178,11 +178,12 @@ def _choose(source: ParsedSource, answers: ParsedSource | None, options: InitOpt
 
 
 def _description(comments: str) -> str:
-    """Return the first of these comments that is no licence."""
+    """Return the first of these comments that is neither a licence nor code."""
     for block in re.findall(r"/\*.*?\*/|(?:[ \t]*//[^\n]*\n?)+", comments, re.DOTALL):
-        lines = (line.strip().strip("/*!=-").strip() for line in block.splitlines() if "@" not in line)
+        lines = [line.strip().strip("/*!=-").strip() for line in block.splitlines() if "@" not in line]
         text = " ".join(filter(None, lines))
-        if text and not re.search(r"copyright|licen[cs]e", text, re.IGNORECASE):
+        has_prose = any(line and not re.search(r"^#\s*[a-z]+\b|[{};]$", line) for line in lines)
+        if has_prose and not re.search(r"copyright|licen[cs]e", text, re.IGNORECASE):
             return text[:_MOST_DESCRIPTION]
     return ""
 

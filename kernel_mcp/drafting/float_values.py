@@ -37,6 +37,13 @@ def add_float_values(draft: Draft, prober: Prober, proposer: Proposer, usual: Dr
     for number, (reason, values_for) in enumerate(FOR_EVERY_BUFFER.items()):
         values = {n: values_for(size) for n, size in sizes.items() if n not in single or reason in _ONE_SIGN}
         add_values(prober, usual, values, reason, on_trust=number == 0)
+    # Inputs of one sign make every product positive, which hides a maximum that starts from 0.
+    if len(main) > 1:
+        positive, negative = _ONE_SIGN.values()
+        signs = {name: (negative if name == main[0] else positive)(sizes[name]) for name in main}
+        prober.add(
+            DraftCase("holdout", usual.scalars, usual.values | signs, reason="opposite signs"), usual=usual
+        )
     pins = [
         {n: f"uniform({size * f:.3g}, {size * f * 1.5:.3g})" for n, size in single.items()} for f in (3, 0.25)
     ]

@@ -247,9 +247,13 @@ class SizeSearch:
     def _add_one_past_a_tile(self, name: str, high: int) -> None:
         """Add a case whose size fills tiles of every width exactly, and leaves the least tail that it may."""
         full = min(1 << max(high - 1, 1).bit_length() - 1, _LARGEST_TILE)
-        points = (self._proposer.nearest(base, [name], full + 1, high) for base in self._bases)
-        if point := next(filter(None, points), None):
-            self._add(point, f"{name} just past a power of two")
+        least = self._scored | {each: self._span()[each].low for each in self._names}
+        for bases in (self._bases, [least]):
+            points = (self._proposer.nearest(base, [name], full + 1, high) for base in bases)
+            point = next(filter(None, points), None)
+            # The range keeps its top, so a case that is only too slow is tried again with less work.
+            if not point or self._add(point, f"{name} just past a power of two") or not self._prober.was_slow:
+                return
 
     def _uncrowded(self, name: str) -> Iterator[Scalars]:
         """Yield the scalars of the cases that have this size at its greatest."""

@@ -112,7 +112,7 @@ def _product(first: float | None, second: float | None) -> float | None:
 
 def _reference(summary: dict[str, Any]) -> tuple[Result, str]:
     if summary.get("reference", {}).get("independent", True):
-        return "passed", "The operator gave the reference."
+        return "passed", "The reference is the operator's own code, and no agent's."
     return (
         "failed",
         "An agent wrote the reference, or handed its code in. Make the task again with `kernel-mcp init` and a "

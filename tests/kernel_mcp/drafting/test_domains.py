@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from harness.task.numbers import evaluate
@@ -99,3 +100,25 @@ def test_small_cases_are_kept_and_offsets_bounded_when_the_scored_case_is_too_la
     assert made["assume"] == [f"rows * cols <= {2**29 - 1}"]
     assert "largest error is 0" in said
     assert Path("made/task.toml").read_text().count("ragged sizes") >= 3
+
+
+def test_one_holdout_makes_every_product_of_two_inputs_negative(init):
+    write(scale_cu=SCALE.replace("float* y", "const float* w, float* y").replace("* by", "* w[i] * by"))
+    _, made = init(*SCALING, "--fixed", "n,by")
+    signs = {"x": "uniform(-3, -0.5)", "w": "uniform(0.5, 3)"}
+    assert signs in [case.get("values") for case in made["cases"] if case["purpose"] == "holdout"]
+
+
+def test_data_whose_floats_are_indices_is_kept_in_every_case(init):
+    write(
+        scale_cu=SCALE.replace("float* y", "const float* at, float* y").replace(
+            "x[i]", "x[int(at[2 * i])] * at[2 * i + 1]"
+        )
+    )
+    np.save("at.npy", np.stack([np.arange(64)[::-1], np.linspace(100, 900, 64)], 1).astype(np.float32))
+    said, made = init(*SCALING, "--data", "at.npy", "--shape", "at=n,2", "--shape", "x=n", "--shape", "y=n")
+    assert "at keeps its data in every case" in said
+    assert "Check the index" not in said
+    assert made["domain"] == {"n": 64, "by": [-8, 8]}
+    assert all(case["values"]["at"].startswith("file(") for case in made["cases"])
+    assert any("x" in case["values"] for case in made["cases"])

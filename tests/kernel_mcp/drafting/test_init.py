@@ -8,6 +8,7 @@ from harness.task.draw import draw_inputs
 from harness.task.signature import parse_signature
 from kernel_mcp.drafting.cuda_files import as_candidate, find_signature
 from kernel_mcp.drafting.options import SourceFile
+from tests.kernel_mcp.support import command
 
 LAUNCH = ("--launch", "<<<ceil_div(n, 128), 128>>>")
 SCALING = ("scale.cu", *LAUNCH, "--case", "n=64,by=2")
@@ -291,3 +292,15 @@ def test_the_files_that_a_reference_reads_go_with_it(init):
     said, _ = init(*SCALING, "--reference", "ref.py")
     assert "Copied half.npy, which ref.py names." in said
     assert np.load("made/data/two.npy") == 2.0
+
+
+@pytest.mark.parametrize("taken_by", ["scale", "scale/other.cu"])
+def test_a_program_or_a_folder_with_the_files_name_is_left_alone(init, taken_by):
+    Path(taken_by).parent.mkdir(exist_ok=True)
+    Path(taken_by).write_text("mine")
+    write(scale_cu=f'// #ifdef __cplusplus\n// extern "C" {{\n// #endif\n\n{SCALE}')
+    words = ("init", *SCALING, "--fixed", "n,by,x", "--device", "sim")
+    command(*words)
+    assert load_task(Path("scale_task")).description == "Scales a vector."
+    assert "exists already" in command(*words, exit_code=2).output
+    assert Path(taken_by).read_text() == "mine"

@@ -1,12 +1,13 @@
 """`init` ends by itself on the simulator, and leaves nothing behind when it is stopped."""
 
+import math
 import os
 import signal
 import tempfile
 from pathlib import Path
 
 from kernel_mcp.drafting import make, pace
-from tests.kernel_mcp.drafting.test_init import SCALE, SCALING, write
+from tests.kernel_mcp.drafting.test_init import ROWS, SCALE, SCALING, write
 
 SERIAL = """// @launch running_sum<<<1, 1>>>(x, y, n)
 __global__ void running_sum(const float* x, float* y, int n) {
@@ -51,3 +52,14 @@ def test_no_draft_lies_beside_the_task_and_sigterm_removes_it(init, monkeypatch,
     assert seen == [["scale.cu"], True]
     assert not list(Path(scratch).glob("kernel-mcp-draft-*"))
     assert signal.getsignal(signal.SIGTERM) == before
+
+
+def test_a_size_past_a_tile_that_is_too_slow_is_tried_beside_the_least_of_the_others(init, monkeypatch):
+    def limit_s(_, scalars):
+        return 0 if scalars["cols"] == 33 and scalars["rows"] > 1 else math.inf
+
+    monkeypatch.setattr(pace.Pace, "limit_s", limit_s)
+    write(rows_cu=ROWS)
+    shapes = ("--shape", "x=rows,cols", "--shape", "y=rows", "--fixed", "x")
+    _, made = init("rows.cu", "--case", "rows=8,cols=16", "--range", "cols=16..40", *shapes)
+    assert {"rows": 1, "cols": 33} in [case["scalars"] for case in made["cases"]]
