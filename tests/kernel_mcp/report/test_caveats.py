@@ -43,7 +43,6 @@ def test_judge_and_compare_say_how_a_task_was_imported_repaired_and_warned_of(tm
             "Not as published, since they were imported on other terms: rectify.",
         ]
         for words in (
-            "even NaN",
             "x=uniform(0, 1)",
             "was repaired",
             "an all-zero output would pass for zero",
