@@ -161,7 +161,8 @@ def init(
         raise Refusal(
             "There is no kernel to start from. Run `kernel-mcp init KERNEL.cu`, or see `init --help`."
         )
-    folder = new_folder(out or _default_folder(named))
+    out = out or _default_folder(named)
+    folder = new_folder(out)
     with Referee.temporary(choose_device(device)) as referee:
         if sys.stderr.isatty():
             click.echo(_WAIT, err=True)
@@ -173,7 +174,7 @@ def init(
             )
             raise SystemExit(1) from None
     iterations = max_iterations or saved.max_iterations
-    words = ["config", "claude-code", out or named.stem]
+    words = ["config", "claude-code", out]
     step = command_line(*words, *(["--max-iterations", iterations] if iterations else [])).strip("`")
     output.print_json(_document(made, step)) if as_json else _show(made, step)
 

@@ -300,7 +300,7 @@ def test_a_program_or_a_folder_with_the_files_name_is_left_alone(init, taken_by)
     Path(taken_by).write_text("mine")
     write(scale_cu=f'// #ifdef __cplusplus\n// extern "C" {{\n// #endif\n\n{SCALE}')
     words = ("init", *SCALING, "--fixed", "n,by,x", "--device", "sim")
-    command(*words)
+    assert command(*words).stdout.endswith("config claude-code scale_task\n")
     assert load_task(Path("scale_task")).description == "Scales a vector."
     assert "exists already" in command(*words, exit_code=2).output
     assert Path(taken_by).read_text() == "mine"
