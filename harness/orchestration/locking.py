@@ -69,7 +69,8 @@ def require_room(task: Task, device: DeviceInfo, store: Path) -> None:
     for case in task.cases:
         if case.nbytes > limit:
             taken, most = f"{case.nbytes / 1e9:.3g} GB", f"{limit / 1e9:.3g} GB"
-            size = f"its buffers take {'just' if taken == most else f'{taken},'} over the {most}"
+            excess = "just over" if taken == most else f"{taken}, over"
+            size = f"its buffers take {excess} the {most}"
             if device.traits.is_hardware:
                 advice = shrink_advice(task, case, limit) if task.is_seeded else "Use a smaller shape."
                 raise case_error(task, case, TaskError(f"{size} that fit on this GPU. {advice}"))

@@ -247,7 +247,8 @@ class SizeSearch:
     def _add_one_past_a_tile(self, name: str, high: int) -> None:
         """Add a case whose size fills tiles of every width exactly, and leaves the least tail that it may."""
         full = min(1 << max(high - 1, 1).bit_length() - 1, _LARGEST_TILE)
-        least = self._scored | {each: self._span()[each].low for each in self._names}
+        span = self._span()
+        least = self._scored | {each: span[each].low for each in self._names}
         for bases in (self._bases, [least]):
             points = (self._proposer.nearest(base, [name], full + 1, high) for base in bases)
             point = next(filter(None, points), None)
