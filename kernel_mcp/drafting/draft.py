@@ -116,6 +116,11 @@ class Draft:
     def assume(self) -> list[str]:
         return list(self.settings.get("assume", ()))
 
+    def add_assumption(self, condition: str, reason: str) -> None:
+        if condition not in self.assume:
+            self.settings["assume"] = [*self.assume, condition]
+            self.notes.append(f"It assumes {condition}, {reason}.")
+
     @property
     def has_narrow_reference(self) -> bool:
         """Whether the reference is CUDA or C++, and so may round just as the starting kernel does, unseen."""

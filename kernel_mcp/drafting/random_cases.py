@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Mapping
 
 from harness.task.domain import Bounds, span_of
+from harness.task.numbers import evaluate
 from kernel_mcp.drafting.draft import Draft
 from kernel_mcp.drafting.options import Scalars
 from kernel_mcp.drafting.probing import Prober
@@ -30,7 +31,9 @@ class RandomCases:
         sizes = [name for name in proposer.sizes if domain[name].low < domain[name].high and draft.can_resize]
         self._bands = {name: _bands(domain[name]) for name in sizes}
         self._steps = itertools.cycle(_STEPS)
-        self._has_failed = False
+        self._failures: list[tuple[Scalars, str]] = []
+        self._least_powers = dict.fromkeys(sizes, 0)
+        """For each size, the power of two below which its odd multiples have failed."""
 
     def add(self) -> None:
         draft, prober, proposer = self._draft, self._prober, self._proposer
@@ -44,12 +47,14 @@ class RandomCases:
             for band in reversed(bands):
                 if band in self._unmet(name):
                     points = self._points({name: band}, cheap)
-                    self._add(first := next(points, None))
-                    if first and prober.was_slow:
+                    if not self._add(first := next(points, None)):
+                        self._add_rounder(name, band, cheap)
+                    elif first and prober.was_slow:
                         self._add(min(points, key=proposer.nbytes, default=None))
         # Large in several sizes at once, so that there are many tiles along each.
         for _ in range(2 if len(self._bands) > 1 else 0):
             self._add(max(self._points({}, prober.spare_bytes // 8), key=proposer.nbytes, default=None))
+        self._account_for_failures()
 
     def _unmet(self, name: str) -> list[Bounds]:
         """Return the bands in which this size has had no value but a power of two, which shows little."""
@@ -70,21 +75,44 @@ class RandomCases:
             if point and self._proposer.nbytes(point) <= most_bytes:
                 yield point
 
-    def _add(self, point: Scalars | None) -> None:
+    def _add(self, point: Scalars | None) -> bool:
+        """Add a case. Return False if the starting kernel fails it, which a slow run does not show."""
         prober = self._prober
-        if (
-            not point
-            or prober.add(prober.case(point, "random sizes"))
-            or prober.was_slow
-            or self._has_failed
-            or prober.unchecked
-        ):
-            return
-        self._has_failed = True
-        scalars = ", ".join(f"{name}={value}" for name, value in point.items())
-        self._draft.notes.append(
-            f"The case {scalars} lies in the domain, but was left out. {prober.problem[:300]}"
-        )
+        if not point or prober.add(prober.case(point, "random sizes")) or prober.was_slow or prober.unchecked:
+            return True
+        self._failures.append((point, prober.problem))
+        return False
+
+    def _add_rounder(self, name: str, band: Bounds, most_bytes: int) -> None:
+        """Fill a band whose case failed with its least round size that works, beside round other sizes."""
+        proposer = self._proposer
+        for power in range(self._least_powers[name], int(band.high).bit_length()):
+            size = max(3, math.ceil(band.low / 2**power) | 1) << power
+            points = filter(proposer.is_allowed, (base | {name: size} for base in proposer.halvings()))
+            point = next((each for each in points if proposer.nbytes(each) <= most_bytes), None)
+            if point and band.holds(size):
+                if self._add(point):
+                    return
+                self._least_powers[name] = power + 1
+
+    def _account_for_failures(self) -> None:
+        """Assume what every case meets and a failed one does not. Say so if a failure still lies in the domain."""
+        draft, failures = self._draft, self._failures
+        for name in self._bands:
+            sizes = [int(case.scalars[name]) for case in draft.cases]
+            common = math.gcd(*sizes)
+            conditions = [f"({name} & ({name} - 1)) == 0"] * all(size.bit_count() <= 1 for size in sizes)
+            for condition in (*conditions, f"{name} % {common & -common} == 0"):
+                left = [(point, problem) for point, problem in failures if evaluate(condition, point)]
+                if len(left) < len(failures):
+                    draft.add_assumption(condition, "as no case that breaks it worked")
+                failures = left
+        for point, problem in failures[:1]:
+            scalars = ", ".join(f"{name}={value}" for name, value in point.items())
+            draft.notes.append(
+                f"The case {scalars} lies in the domain, but was left out. If no caller has such sizes, exclude "
+                f"them with --assume. {problem[:300]}"
+            )
 
     def _drawn(self) -> Scalars:
         scored = self._draft.scored.scalars

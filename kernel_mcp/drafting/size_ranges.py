@@ -9,7 +9,7 @@ from harness.task.domain import Bounds, span_of
 from harness.task.numbers import evaluate
 from kernel_mcp.drafting.draft import Draft
 from kernel_mcp.drafting.options import Scalars
-from kernel_mcp.drafting.pace import QUICK_CASE_S
+from kernel_mcp.drafting.pace import QUICK_CASE_S, TOO_SLOW
 from kernel_mcp.drafting.probing import Prober, UnfitError
 from kernel_mcp.drafting.proposals import SMALLEST_RAGGED, Proposer
 
@@ -21,6 +21,11 @@ _LARGEST_TILE = 1 << 14
 _BLOCK_THREADS = 1024
 _OFFSET_LIMIT = 1 << 31
 """The bytes in a buffer at which an offset may overflow 32 bits."""
+_RULED_OUT = "No assumption allows it."
+_NO_FAILURES = {
+    TOO_SLOW: "is too slow to simulate. On a GPU, init tries it.",
+    _RULED_OUT: "is ruled out by an assumption or a shape.",
+}
 
 
 class SizeSearch:
@@ -165,9 +170,7 @@ class SizeSearch:
         if not all(evaluate(condition, case.scalars) for case in draft.cases if not case.is_proposed):
             return False
         draft.cases = [case for case in draft.cases if evaluate(condition, case.scalars)]
-        if condition not in draft.assume:
-            draft.settings["assume"] = [*draft.assume, condition]
-            draft.notes.append(f"It assumes {condition}, as the starting kernel fails where {otherwise}.")
+        draft.add_assumption(condition, f"as the starting kernel fails where {otherwise}")
         return True
 
     def _reach(self, name: str, start: int, stop: int, bases: Iterable[Scalars], reason: str) -> bool:
@@ -196,7 +199,7 @@ class SizeSearch:
                 if failed:
                     self._assume(f"{lesser} <= {greater}", "it is not")
                 return True
-        self._prober.problem = failed[1] if failed else "No assumption allows it."
+        self._prober.problem = failed[1] if failed else _RULED_OUT
         return False
 
     def _find_low(self, name: str, bases: Sequence[Scalars]) -> None:
@@ -269,11 +272,7 @@ class SizeSearch:
         for value in tries:
             if self._reach(name, value, own, bases, f"the {end} {name}"):
                 break
-            why = (
-                "is too slow to simulate. On a GPU, init tries it."
-                if self._prober.was_slow
-                else f"fails. {self._prober.problem[:300]}"
-            )
+            why = _NO_FAILURES.get(self._prober.problem, f"fails. {self._prober.problem[:300]}")
             problem = problem or f"{name}={value} {why}"
         if problem and name in self._draft.asked_ranges:
             raise UnfitError(f"{problem} Narrow its range, or mend the starting kernel.")
@@ -309,5 +308,4 @@ class SizeSearch:
                 )
                 bounds[product] = min(most, bounds.get(product, most))
         for product, most in bounds.items():
-            draft.settings["assume"] = [*draft.assume, f"{product} <= {most}"]
-            draft.notes.append(f"It assumes {product} <= {most}, as no case shows that larger offsets work.")
+            draft.add_assumption(f"{product} <= {most}", "as no case shows that larger offsets work")

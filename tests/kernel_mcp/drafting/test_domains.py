@@ -79,6 +79,32 @@ def test_a_narrow_range_does_not_make_an_assumption_stricter_than_the_kernel_nee
     assert made["assume"] == [f"n % {step} == 0"]
 
 
+def test_a_band_whose_ragged_sizes_fail_gets_a_round_one(init):
+    write(rows_cu=ROWS.replace("    y[", "    if (cols < 64 || rows * cols % 32 == 0) y["))
+    said, made = init("rows.cu", *ROW_SHAPES, "--case", "rows=2,cols=32", "--fixed", "rows", "--fixed", "x")
+    for low, high in ((65, 90), (91, 127), (129, 180), (181, 255)):
+        assert any(low <= size <= high for size in hidden(made, "cols"))
+    assert "assume" not in made
+    assert (
+        "lies in the domain, but was left out. If no caller has such sizes, exclude them with --assume"
+        in said
+    )
+
+
+def test_a_need_that_the_authors_own_assumption_hides_is_found_from_the_cases_that_fail(init):
+    write(rows_cu=ROWS.replace("    y[", "    if (__popc(cols) == 1) y["))
+    own = "cols <= 2 || cols >= 64"  # Every ragged size near the scored one falls back on a power of two.
+    said, made = init("rows.cu", *ROW_SHAPES, "--case", "rows=8,cols=64", "--assume", own, "--fixed", "x")
+    assert made["assume"] == [own, "(cols & (cols - 1)) == 0"]
+    assert "left out" not in said
+
+
+def test_an_end_that_the_author_rules_out_is_not_said_to_fail(init):
+    write(scale_cu=SCALE)
+    said, _ = init(*SCALING, "--assume", "n % 64 == 0", "--fixed", "by,x")
+    assert "n=1 is ruled out by an assumption or a shape." in said
+
+
 def test_a_stride_varies_apart_from_the_row_that_it_must_hold(init):
     strided = ROWS.replace("int cols", "int cols, int stride").replace(", cols)", ", cols, stride)")
     write(rows_cu=strided.replace("* cols", "* stride"))
