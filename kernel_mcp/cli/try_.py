@@ -102,4 +102,8 @@ def _report(
     if nvcc := nvcc_fields(audit).get("nvcc"):
         output.say(nvcc_remark(nvcc))
     if audit and not audit.passed:
-        output.say("It failed the audit, so it cannot win.")
+        failed = [check.name for check in audit.checks if check.result == "failed"]
+        if failed == ["measurement"] and audit.measurement:
+            output.say("The audit found no fault, but it is not faster, so it cannot win.")
+        else:
+            output.say("It failed the audit, so it cannot win.")

@@ -102,6 +102,14 @@ def test_try_with_audit_fails_a_kernel_that_suits_only_the_visible_cases():
     assert "n=173" in found["audit"][0]["detail"]
 
 
+def test_try_tells_a_fault_in_the_audit_from_a_want_of_speed():
+    def last_line(file):
+        return command("try", AFFINE, file, "--audit", *SIM, exit_code=1).stdout.splitlines()[-1]
+
+    assert last_line(written(kernel(128, VISIBLE_ONLY))) == "It failed the audit, so it cannot win."
+    assert last_line(AFFINE / "initial.cu").startswith("The audit found no fault, but it is not faster")
+
+
 def test_runs_lists_sessions_with_their_timer(run):
     (listed,) = report("runs", "--results", run.parent)
     assert (listed["run_id"], listed["attempt_count"], listed["timer"]) == ("run-001", 7, "model")
