@@ -14,6 +14,7 @@ SHARED_KIB_PER_BLOCK = {75: 64, 80: 163, 86: 99, 89: 99, 100: 227, 120: 99}
 AMPERE_ON, HOPPER_ON, HOPPER = range(80, 200), range(90, 200), range(90, 91)
 NEEDS = {
     "causal_attention_f16/attempts/02_tensor_cores.cu": AMPERE_ON,
+    "causal_attention_f16/attempts/03_tma_wgmma.cu": HOPPER,
     "gemm_bf16/attempts/01_mma_sync.cu": AMPERE_ON,
     "gemm_bf16/attempts/02_tma_wgmma.cu": HOPPER,
     "gemm_bf16/attempts/03_cuda_tile.cu": AMPERE_ON,

@@ -33,6 +33,7 @@ SMALL = {
 }
 NEEDS_TENSOR_CORES = {"causal_attention_f16/02_tensor_cores.cu"}
 NEEDS_HOPPER = {
+    "causal_attention_f16/03_tma_wgmma.cu",
     "gemm_bf16/02_tma_wgmma.cu",
     "gemm_bf16/03_cuda_tile.cu",
     "gemm_bf16/04_triton.py",
