@@ -1,5 +1,6 @@
 """The replies of `profile` and `tune`: the few figures that a model can act on."""
 
+import re
 from collections import defaultdict
 from typing import Any
 
@@ -52,7 +53,8 @@ def sweep_fields(sweep: Sweep) -> Document:
     causes: dict[tuple[str, str], list[Tried]] = defaultdict(list)
     for tried in sweep.tried:
         if not tried.latency_ms:
-            causes[tried.outcome.status, tried.outcome.message].append(tried)
+            # One cause has other sizes and counts in each variant's message.
+            causes[tried.outcome.status, re.sub(r"\d+", "", tried.outcome.message)].append(tried)
     fields: Document = {"tried": len(sweep.tried), "passed": len(timed)}
     if timed:
         fields["values"] = timed[0].values
@@ -61,15 +63,15 @@ def sweep_fields(sweep: Sweep) -> Document:
             for tried in timed[:_SHOWN_VARIANTS]
         ]
     if causes:
-        commonest = sorted(causes.items(), key=lambda item: -len(item[1]))[:_SHOWN_CAUSES]
+        commonest = sorted(causes.values(), key=len, reverse=True)[:_SHOWN_CAUSES]
         fields["failures"] = [
             {
-                "status": status,
+                "status": alike[0].outcome.status,
                 "count": len(alike),
                 "first": describe_values(alike[0].values),
-                "error": error[:300],
+                "error": alike[0].outcome.message[:300],
             }
-            for (status, error), alike in commonest
+            for alike in commonest
         ]
     return fields
 

@@ -29,6 +29,13 @@ def test_a_sweep_charges_each_variant_and_returns_the_fastest_right_one_as_a_fre
     assert agent.call("submit", candidate="c2")["is_best"]
 
 
+def test_variants_that_fail_alike_but_for_their_numbers_are_one_cause(agent):
+    reply = agent.call("tune", candidate=agent.compile(8, RIGHT), values=["THREADS=64,2048,4096"])
+    (failure,) = reply["failures"]
+    assert (failure["count"], failure["first"]) == (2, "THREADS=2048")
+    assert "2048" in failure["error"]
+
+
 def test_a_sweep_that_does_not_fit_is_refused_whole_and_a_smaller_one_runs(session):
     agent = session(tune=3)
     refusal = agent.refused("tune", candidate="c0", values=["THREADS=1,2,4,8"])
