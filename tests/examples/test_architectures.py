@@ -24,6 +24,7 @@ NEEDS = {
     "matmul_f32/attempts/06_split_k.cu": AMPERE_ON,
     "matmul_f32/attempts/07_pipelined_wave.cu": AMPERE_ON,
     "prefix_scan_i32/attempts/01_look_back.cu": AMPERE_ON,
+    "prefix_scan_i32/attempts/03_rounds.cu": range(90, 101),
 }
 
 

@@ -40,6 +40,7 @@ NEEDS_HOPPER = {
     "histogram_u8/02_cluster.cu",
 }
 NEEDS_A_GPU = {"gemm_bf16/01_mma_sync.cu", *NEEDS_HOPPER}
+NEEDS_HOPPER |= {"prefix_scan_i32/03_rounds.cu"}  # Only for its shared memory, which the simulator has too.
 WRONG_ON_PURPOSE = {"matmul_f32/04_async_strips.cu"}  # The demo shows it being rejected.
 
 
