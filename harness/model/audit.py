@@ -33,6 +33,14 @@ class Audit(Frozen):
         return self.measurement is not None and all(check.result != "failed" for check in self.checks)
 
     @property
+    def fault(self) -> Check | None:
+        """The first check that found something wrong. To be measured as no faster is not wrong."""
+        failed = (check for check in self.checks if check.result == "failed")
+        return next(
+            (check for check in failed if not (check.name == "measurement" and self.measurement)), None
+        )
+
+    @property
     def sanitizer(self) -> str | None:
         """The compute-sanitizer that took part, with its version."""
         return next((check.checked_with for check in self.checks if check.checked_with), None)

@@ -102,8 +102,7 @@ def _report(
     if nvcc := nvcc_fields(audit).get("nvcc"):
         output.say(nvcc_remark(nvcc))
     if audit and not audit.passed:
-        failed = [check.name for check in audit.checks if check.result == "failed"]
-        if failed == ["measurement"] and audit.measurement:
+        if audit.measurement and not audit.fault:
             output.say("The audit found no fault, but it is not faster, so it cannot win.")
         else:
             output.say("It failed the audit, so it cannot win.")

@@ -137,11 +137,10 @@ def _rejection(outcome: Outcome, candidate: CandidateRow, built: Compiled) -> Ru
 
 
 def _failed_check(audit: Audit) -> str | None:
-    """Return what the audit found wrong. That the kernel is no faster than the baseline is not wrong."""
-    for check in audit.checks:
-        if check.result == "failed" and not (check.name == "measurement" and audit.measurement):
-            findings = [finding.message for finding in check.findings[:1]]
-            return " ".join(filter(None, (f"{check.name}:", check.detail, *findings, check.caveat)))
+    """Return what the audit found wrong."""
+    if check := audit.fault:
+        findings = [finding.message for finding in check.findings[:1]]
+        return " ".join(filter(None, (f"{check.name}:", check.detail, *findings, check.caveat)))
     return None if audit.measurement else "It could not be measured."
 
 
