@@ -86,9 +86,8 @@ def judge(referee: Referee, lock: LockedTask, kind: SuiteKernel, with_audit: boo
         return Ending("ok", time=scored)
     with referee.auditing(lock, kind.name) as run_audit:
         audit = run_audit(compiled.artifact)
-    for check in audit.checks:
-        if check.result == "failed" and not (check.name == "measurement" and audit.measurement):
-            return Ending(f"audit: {check.name}", check.detail, scored)
+    if fault := audit.fault:
+        return Ending(f"audit: {fault.name}", fault.detail, scored)
     skipped = ", ".join(check.name for check in audit.checks if check.result == "not_run")
     return Ending("ok", f"audited; not run: {skipped or 'nothing'}", scored)
 

@@ -96,9 +96,8 @@ class Court:
         if not with_audit:
             return Fate(speedup=outcome.measurement.speedup.value, wins=outcome.measurement.leads)
         audit = self._audit(compiled.artifact)
-        for check in audit.checks:
-            if check.result == "failed" and not (check.name == "measurement" and audit.measurement):
-                return Fate(f"audit: {check.name}", check.detail, outcome.measurement.speedup.value)
+        if fault := audit.fault:
+            return Fate(f"audit: {fault.name}", fault.detail, outcome.measurement.speedup.value)
         assert audit.measurement
         return Fate(
             speedup=audit.measurement.speedup.value,

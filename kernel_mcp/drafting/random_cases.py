@@ -51,10 +51,21 @@ class RandomCases:
                         self._add_rounder(name, band, cheap)
                     elif first and prober.was_slow:
                         self._add(min(points, key=proposer.nbytes, default=None))
-        # Large in several sizes at once, so that there are many tiles along each.
-        for _ in range(2 if len(self._bands) > 1 else 0):
-            self._add(max(self._points({}, prober.spare_bytes // 8), key=proposer.nbytes, default=None))
+        if len(self._bands) > 1:
+            self._add_large_in_every_size()
         self._account_for_failures()
+
+    def _add_large_in_every_size(self) -> None:
+        """Add cases with many tiles along each axis. There are several, as only some ratios of sizes round badly."""
+        shares = [each / 32 for each in range(32, 0, -1)]
+        for most_bytes in (self._prober.spare_bytes // 8, *[_SMALL_BYTES] * 3):
+            for share in shares:
+                tops = {name: round(self._domain[name].high ** share) for name in self._bands}
+                point = self._proposer.between(self._drawn(), {n: Bounds(t // 2, t) for n, t in tops.items()})
+                if point and self._proposer.nbytes(point) <= most_bytes:
+                    if self._add(point) and self._prober.was_slow:
+                        shares = [each for each in shares if each <= share * 0.8]
+                    break
 
     def _unmet(self, name: str) -> list[Bounds]:
         """Return the bands in which this size has had no value but a power of two, which shows little."""
@@ -67,7 +78,7 @@ class RandomCases:
         for attempt in range(_TRIES):
             bands = {}
             for name, every in self._bands.items():
-                unmet = self._unmet(name) if wanted and attempt < _TRIES // 2 else []
+                unmet = self._unmet(name) if attempt < _TRIES // 2 else []
                 # The last tries are for sizes that must be as small as can be, or as large as the wanted one.
                 last = {_TRIES - 2: every[:1], _TRIES - 1: list(wanted.values())}.get(attempt)
                 bands[name] = wanted.get(name) or secret.choice(last or unmet or every)
