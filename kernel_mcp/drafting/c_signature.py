@@ -1,7 +1,6 @@
 """Writes a task's signature from the parameters of a parsed function."""
 
 import re
-import shlex
 from collections.abc import Collection, Mapping, Sequence
 
 from harness.model.errors import TaskError
@@ -91,18 +90,6 @@ def settle_binds(chosen: Chosen, options: InitOptions) -> dict[str, str]:
     `--bind` may also name a parameter that only a C++ reference has.
     """
     known = [each.name for each in chosen.arguments]
-    structs = (each.name for each in chosen.arguments if each.type.kind == "struct")
-    of_members = tuple(f"{name}{sign}" for name in structs for sign in "._")
-    for name, _, value in (map(str.strip, entry.partition("=")) for entry in options.binds):
-        if name.startswith(of_members) and name not in known:
-            remedy = (
-                "Write a launcher that fills the struct, and give it as --with run.cu --entry run"
-                if value in ("nullptr", "NULL")
-                else f"Give it a value in --case, and add --assume {shlex.quote(f'{name} == {value}')}"
-            )
-            raise TaskError(
-                f"{name} is a member of a struct, and --bind takes only whole parameters. {remedy}."
-            )
     known += [entry.partition("=")[0].strip() for entry in options.binds] if options.reference_name else []
     binds, named = assignments(options.binds, known, "a bound value", "block_size=256"), named_by(options)
     for each in (each for each in chosen.arguments if each.name not in binds):

@@ -19,6 +19,7 @@ from kernel_mcp.drafting.launching import needs_launcher
 from kernel_mcp.drafting.meanings import constants_meant, expressions_of, names_in, with_meanings
 from kernel_mcp.drafting.options import InitOptions, SourceFile
 from kernel_mcp.drafting.stated_types import read_stated_types, with_stated_types
+from kernel_mcp.drafting.struct_binds import OpenedStructs
 
 _HEADER_SUFFIXES = (".h", ".hpp", ".hh", ".hxx", ".cuh", ".inl", ".inc", ".tcc", "")
 _MOST_DESCRIPTION = 600
@@ -35,24 +36,29 @@ def start_cuda_draft(options: InitOptions, file: SourceFile, folder: Path) -> Dr
     other = options.reference if options.reference and not options.reference.is_python else None
     answers = _reference_source(other, options, source) if other and other is not file else None
     chosen = _choose(source, answers, options)
-    binds = settle_binds(chosen, options) if chosen else {}
+    opened = OpenedStructs(chosen, options) if chosen else None
+    options = opened.options if opened else options
+    binds = settle_binds(opened.chosen, options) if opened else {}
+    fillings = opened.fillings(binds) if opened else {}
     is_own = chosen is not None and chosen.function in source.outline.functions
     can_host = file.folder and choice.launch and not has_launch_rule(source.text)
-    if chosen and is_own and can_host and needs_launcher(source, chosen, binds):
+    if chosen and is_own and can_host and (fillings or needs_launcher(source, chosen, binds)):
         choice = choice.model_copy(update={"entry": choice.kernel or chosen.call, "kernel": None})
         source = parse(file, choice, types, expressions)
         chosen = source.choose(str(choice.entry), "--kernel")
-    if choice.setup and not choice.entry:
-        raise TaskError("--setup runs before host code. Give --entry, or else --kernel and --launch.")
-    parameters = [each.name for each in chosen.arguments] if chosen else names_in([str(options.signature)])
+    if (choice.setup or fillings) and not choice.entry:
+        what = "--setup runs before" if choice.setup else "A struct with a bound member is filled by"
+        raise TaskError(f"{what} host code. Give --entry, or else --kernel and --launch.")
+    flat = opened.chosen if opened and fillings else chosen
+    parameters = [each.name for each in flat.arguments] if flat else names_in([str(options.signature)])
     constants = constants_meant(options, source.constants, parameters)
     options = with_meanings(options, constants)
     meanings = constants | binds
     if options.signature:
         text = with_stated_types(" ".join(options.signature.split()), options.types)
     else:
-        assert chosen
-        text = signature_text(chosen, binds, options, source.outline.types)
+        assert flat
+        text = signature_text(flat, binds, options, source.outline.types)
     draft = Draft(folder, "", text, {"reference": "reference.cu", "initial": "initial.cu"}, meanings=meanings)
     with located("The signature" if options.signature else f"The signature in {file.name}"):
         signature = draft.signature
@@ -61,7 +67,8 @@ def start_cuda_draft(options: InitOptions, file: SourceFile, folder: Path) -> Dr
         update={
             "signature": text,
             "binds": {name: value for name, value in binds.items() if name not in signature.argument_names}
-            | made,
+            | made
+            | fillings,
             "kernel": choice.kernel or (chosen.call if chosen and is_own and not choice.entry else None),
             "launch": () if has_launch_rule(source.text) else choice.launch,
         }

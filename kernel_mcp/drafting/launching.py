@@ -10,6 +10,7 @@ from kernel_mcp.drafting.c_signature import as_argument, needs_host_code, passed
 from kernel_mcp.drafting.choice import Choice
 from kernel_mcp.drafting.functions import Chosen, ParsedSource, listed, plain_name
 from kernel_mcp.drafting.meanings import NAME, names_in, spelled_out
+from kernel_mcp.drafting.struct_binds import members_of
 
 _IN_A_RULE = re.compile(
     r"ceil_div|(?:std::)?(?:min|max)|sizeof|dim3|make_\w+|cluster|if|u?int\w*|float|double"
@@ -102,10 +103,10 @@ def launcher(name: str, source: ParsedSource, chosen: Chosen, signature: Signatu
         raise TaskError(
             f"{chosen.name} takes {listed(unknown)}, which the signature lacks. Add each, or give it with --bind."
         )
+    members = {member.name: member.type for each in chosen.arguments for member in members_of(each).values()}
+    spellings = {name: passed(of).spelling for name, of in (members | own).items() if of.kind != "enum"}
     parameters = [
-        f"{passed(own[each]).spelling if each in own and own[each].kind != 'enum' else _plain_type(signature, each)} "
-        + each
-        for each in signature.argument_names
+        f"{spellings.get(each) or _plain_type(signature, each)} {each}" for each in signature.argument_names
     ]
     arguments = [choice.binds.get(each) or as_argument(of, each) for each, of in own.items()]
     bound = {key: value for key, value in choice.binds.items() if key not in signature.argument_names}

@@ -94,7 +94,7 @@ def set_directions(draft: Draft, options: InitOptions, directions: Mapping[str, 
 
 def mark_static(draft: Draft, options: InitOptions) -> None:
     """Mark the inputs that `--static` names. Loading the task refuses an output, or every input."""
-    for name in {name.strip() for entry in options.statics for name in entry.split(",")} - {""}:
+    for name in options.statics:
         if name in draft.signature.scalars:
             raise TaskError(
                 f"{name} is a scalar, which host code sees anyway. Give --static an input buffer."
@@ -108,7 +108,7 @@ def read_asked_domain(draft: Draft, options: InitOptions) -> None:
     signature = draft.signature
     draft.asked_ranges = read_ranges(options.ranges, signature)
     own = span_of(case.scalars for case in draft.save().cases)
-    for name in {name.strip() for entry in options.fixed for name in entry.split(",")} - {""}:
+    for name in options.fixed:
         if "=" in name:
             raise TaskError(f"Give only a name to fix, not {show(name)}. Its value is that of the case.")
         require_known(name, [*signature.scalars, *signature.pointers], "a fixed value")

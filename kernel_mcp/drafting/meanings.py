@@ -5,10 +5,11 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 
 from harness.model.errors import TaskError
-from kernel_mcp.drafting.options import InitOptions, read_scalars
+from kernel_mcp.drafting.options import InitOptions, member_name, read_scalars
 
 NAME = re.compile(r"(?<![\w.'])(?<!::)(?<!->)[A-Za-z_]\w*+(?:::\w++)*+")
 """A name, with its namespaces, that is no member and opens no literal."""
+_WITH_MEMBER = re.compile(rf"({NAME.pattern})((?:\.\w+(?:\[\d+\])*)*)")
 
 
 def names_in(texts: Iterable[str]) -> list[str]:
@@ -18,13 +19,14 @@ def names_in(texts: Iterable[str]) -> list[str]:
 def spelled_out(text: str, meanings: Mapping[str, str]) -> str:
     """Return the text with each of these names replaced by its meaning, and so on within that meaning."""
 
-    def replace(name: re.Match[str]) -> str:
-        if name[0] not in meanings:
-            return name[0]
-        meant = spelled_out(meanings[name[0]], {key: meanings[key] for key in meanings.keys() - {name[0]}})
-        return meant if re.fullmatch(r"[\w.:]+", meant) else f"({meant})"
+    def replace(found: re.Match[str]) -> str:
+        name, member = (flat, "") if (flat := member_name(found[0])) in meanings else found.groups()
+        if name not in meanings:
+            return found[0]
+        meant = spelled_out(meanings[name], {key: meanings[key] for key in meanings.keys() - {name}})
+        return (meant if re.fullmatch(r"[\w.:]+", meant) else f"({meant})") + member
 
-    return NAME.sub(replace, text)
+    return _WITH_MEMBER.sub(replace, text)
 
 
 def expressions_of(options: InitOptions) -> list[str]:

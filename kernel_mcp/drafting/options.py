@@ -76,6 +76,12 @@ class InitOptions:
     setup: str | None = None
     sources: Sequence[Path] = ()
 
+    def __post_init__(self) -> None:
+        """Read the options that list names, such as `x,p.rows`."""
+        for option in ("outputs", "inouts", "fixed", "statics"):
+            names = (name.strip() for entry in getattr(self, option) for name in entry.split(","))
+            object.__setattr__(self, option, tuple(dict.fromkeys(member_name(n) for n in names if n)))
+
 
 def assignments(entries: Sequence[str], known: Collection[str], what: str, example: str) -> dict[str, str]:
     """Parse `NAME=TEXT` entries into a dict, refusing unknown and repeated names."""
@@ -108,9 +114,8 @@ def require_known(name: str, known: Collection[str], what: str) -> None:
 def read_shapes(entries: Sequence[str], buffers: Collection[str]) -> dict[str, list[str]]:
     """Parse entries such as `x=rows,cols` into each buffer's axes. Python's `//` is read as C's `/`."""
     given = assignments([e.replace("//", "/") for e in entries], buffers, "a shape", "x=rows,cols")
-    return {
-        name: ["".join(axis).strip() for axis in split_list(text.strip("[]"))] for name, text in given.items()
-    }
+    bare = {name: re.sub(r"^\[(.*)\]$", r"\1", text) for name, text in given.items()}
+    return {name: ["".join(axis).strip() for axis in split_list(text)] for name, text in bare.items()}
 
 
 def read_scalars(text: str, known: Collection[str]) -> Scalars:

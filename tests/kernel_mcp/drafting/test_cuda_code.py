@@ -150,19 +150,6 @@ INSTANCES(Layer);
     assert "struct Layer" not in drafted({"a.cu": TWICE + host}).get("initial.cu")
 
 
-@pytest.mark.parametrize("name", ["d.pitch", "d_pitch"])
-def test_binding_a_structs_member_is_refused_with_what_to_do_instead(drafted, name):
-    source = "struct Dim { int cols, pitch; };\n" + TWICE.replace("int n", "int n, Dim d")
-    with pytest.raises(TaskError, match=rf"member of a struct.*--assume '{name} == d.cols'"):
-        drafted({"a.cu": source}, binds=[f"{name} = d.cols"])
-
-
-def test_a_null_member_needs_a_launcher_since_a_case_holds_only_numbers(drafted):
-    source = "struct Extra { const float* bias; };\n" + TWICE.replace("int n", "int n, Extra e")
-    with pytest.raises(TaskError, match="Write a launcher that fills the struct"):
-        drafted({"a.cu": source}, binds=["e.bias=nullptr"])
-
-
 def test_an_overload_is_chosen_by_its_line(drafted):
     files = {"a.cu": TWICE + TWICE.replace("float", "double")}
     with pytest.raises(TaskError, match=r"(?s)as in --kernel twice:1\..*a.cu, line 2: twice\(const double\*"):

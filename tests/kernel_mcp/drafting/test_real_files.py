@@ -136,6 +136,45 @@ def test_init_writes_the_launcher_that_a_setup_an_accessor_or_a_macro_needs(draf
     assert cut_out(file, Origin.of(task).choice_for(file, "")).source == draft.get("initial.cu")
 
 
+PARAMETERS = """enum Mode { PLAIN, NEGATED };
+struct Rows { int count, pitch; };
+struct Params { void* x; float* y; const float* bias; Rows rows; int dims[2]; Mode mode; };
+__global__ void k(Params p) {
+    for (int i = threadIdx.x; i < p.dims[1]; i += 8) {
+        float value = ((float*)p.x)[blockIdx.x * p.rows.pitch + i] + (p.bias ? p.bias[i] : p.dims[0]);
+        p.y[blockIdx.x * p.dims[1] + i] = p.mode == NEGATED ? -value : value;
+    }
+}
+void run(Params& p) { k<<<p.rows.count, 8>>>(p); }
+"""
+
+
+@pytest.mark.parametrize(
+    "start", [{"launch": ["<<<p.rows.count, p.dims[0] + 3>>>"]}, {"launch": [], "entry": "run"}]
+)
+def test_a_structs_members_can_be_bound(drafted, manager, start):  # noqa: F811
+    require("cuda")
+    draft = drafted(
+        {"a.cu": PARAMETERS},
+        binds=["p.bias=nullptr", "p.rows.pitch=p.dims[1] + 2", "p_dims_0=5", "p.mode=NEGATED"],
+        types=["p.x=float"],
+        shapes=["p.x=p.rows.count,p.rows.pitch", "p.y=p.rows.count,p.dims[1]"],
+        outputs=["p.y"],
+        statics=["p.x"],
+        fixed=["p.x, p.dims[1]"],
+        cases=["p.rows.count=3,p.dims[1]=11"],
+        **start,
+    )
+    assert draft.signature.argument_names == ["p_x", "p_y", "p_rows_count", "p_dims_1"]
+    draft.put("reference.py", "def reference(p_x):\n    return -(p_x[:, :-2] + 5)\n")
+    draft.settings["reference"] = "reference.py"
+    task, referee = draft.save(), manager.referee
+    found = referee.baseline_error(task, task.cases[0], referee.baseline(task))
+    assert np.isclose(found.outputs["p_y"].largest, 0)
+    file = SourceFile.read(draft.source_file)
+    assert cut_out(file, Origin.of(task).choice_for(file, "")).source == draft.get("initial.cu")
+
+
 def test_a_length_is_told_from_a_step_only_where_it_dwarfs_it(drafted):  # noqa: F811
     files = {"a.cu": TWICE.replace("int n", "int n, int step")}
     assert drafted(files, cases=["n=4096,step=3"]).buffers["x"].shape == ["n"]
