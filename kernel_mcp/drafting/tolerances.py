@@ -145,6 +145,8 @@ class _Output:
         self.buffer.rtol = next(r for r in (rtol, self.buffer.rtol, self.precision.rtol) if r is not None)
         self._own: Deviation | None = None
         self._own_need, self._scored_terms, self._longest_axis = 0.0, 1, 1
+        self._rounded_up_by = 1.0
+        """What a proposed `atol` gained by being made a round number. A case's own must not gain it twice."""
 
     @property
     def atol(self) -> float:
@@ -170,14 +172,14 @@ class _Output:
         )
         scale = found[0].scale * math.sqrt(longer) if found else 1.0
         needs = [self._floor(scored) * scale, *(_ROOM * longer * deviation.excess for deviation in found)]
-        proposed = _tidy(max(self.precision.least_atol, *needs))
+        proposed = _tidy(needed := max(self.precision.least_atol, *needs))
         self._own_need = max([proposed, *map(self._need, own[:1])])
         leans = any(deviation.bias > self.precision.max_bias / 2 for deviation in found)
         # The author's tolerance for a wide type may be meant for TF32 or the like, whose errors do lean.
         if not leans and (self._is_narrow or not self._is_given):
             self.buffer.max_bias = self.precision.max_bias
         if self.buffer.atol is None:
-            self.buffer.atol = proposed
+            self.buffer.atol, self._rounded_up_by = proposed, proposed / needed if needed else 1.0
             self._draft.notes.append(
                 f"Proposed for {self._name}: atol = {proposed:g}, rtol = {self.rtol:g}. {self._basis()}"
             )
@@ -200,7 +202,9 @@ class _Output:
         """Return the task's `atol`, grown as much as the case's answers or their rounding errors have."""
         if not probe.found.outputs:
             return self.atol * max(1, self._terms(probe.case) / self._scored_terms)
-        usual_need = self._need(usual) if usual and usual.found.outputs else self._own_need
+        usual_need = (
+            self._rounded_up_by * self._need(usual) if usual and usual.found.outputs else self._own_need
+        )
         atol = self.atol * max(1, self._need(probe) / usual_need) if usual_need else self.atol
         # Extreme values are there to show overflow and cancellation, and make honest errors larger too.
         coarse = self._arithmetic.most * self._at_scored_size(probe, usual, "scale") * is_extreme
