@@ -21,7 +21,9 @@ from kernel_mcp.drafting.options import InitOptions, SourceFile
 from kernel_mcp.drafting.stated_types import read_stated_types, with_stated_types
 from kernel_mcp.drafting.struct_binds import OpenedStructs
 
-_HEADER_SUFFIXES = (".h", ".hpp", ".hh", ".hxx", ".cuh", ".inl", ".inc", ".tcc", "")
+_HEADER_SUFFIXES = (".h", ".hpp", ".hh", ".hxx", ".cuh", ".inl", ".inc", ".tcc")
+_PREPROCESSED = re.compile(rb'^#(?:include *[<"]|pragma |ifndef |define )', re.MULTILINE)
+"""What tells a header with no suffix, as Eigen's are, from a Makefile or a script."""
 _MOST_DESCRIPTION = 600
 
 
@@ -189,8 +191,8 @@ def _description(comments: str) -> str:
     for block in re.findall(r"/\*.*?\*/|(?:[ \t]*//[^\n]*\n?)+", comments, re.DOTALL):
         lines = [line.strip().strip("/*!=-").strip() for line in block.splitlines() if "@" not in line]
         text = " ".join(filter(None, lines))
-        has_prose = any(line and not re.search(r"^#\s*[a-z]+\b|[{};]$", line) for line in lines)
-        if has_prose and not re.search(r"copyright|licen[cs]e", text, re.IGNORECASE):
+        is_code = [bool(re.search(r"^#\s*[a-z]+\b|[{};]$", line)) for line in lines if line]
+        if 3 * sum(is_code) < len(is_code) and not re.search(r"copyright|licen[cs]e", text, re.IGNORECASE):
             return text[:_MOST_DESCRIPTION]
     return ""
 
@@ -226,9 +228,13 @@ def _header_files(directory: Path) -> list[Path]:
     return [
         path
         for path in directory.rglob("*")
-        if path.suffix.lower() in _HEADER_SUFFIXES
-        and path.is_file()
+        if path.is_file()
         and not any(part.startswith(".") for part in path.relative_to(directory).parts)
+        and (
+            path.suffix.lower() in _HEADER_SUFFIXES
+            if path.suffix
+            else _PREPROCESSED.search(path.read_bytes())
+        )
     ]
 
 

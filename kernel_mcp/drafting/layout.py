@@ -65,7 +65,12 @@ def lay_out(draft: Draft, options: InitOptions) -> None:
             n for n, each in signature.pointers.items() if not each.is_const and n not in stated
         ]
     _note_doubts(draft, options, is_saved)
-    add_data_case(draft, "performance", scalars, arrays, is_saved=is_saved)
+    scored = add_data_case(draft, "performance", scalars, arrays, is_saved=is_saved)
+    if not is_saved and (kept := ", ".join(n for n in scored.values if draft.buffers[n].values is None)):
+        draft.notes.append(
+            f"The sizes are fixed, as other values may not suit {kept}, which may hold indices. To vary them, "
+            "give --values, or write `generate` in a Python reference."
+        )
     _fill_values(draft)
     if others and not draft.can_resize:
         raise TaskError("Other cases need inputs of other sizes. Give values for each buffer of integers.")

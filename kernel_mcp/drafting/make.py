@@ -13,7 +13,7 @@ from harness.model.locked_task import LockedTask
 from harness.referee import Referee
 from harness.task import Task, load_task
 from kernel_mcp.drafting.checker import DraftChecker
-from kernel_mcp.drafting.compiling import require_compiling
+from kernel_mcp.drafting.compiling import in_authors_file, require_compiling
 from kernel_mcp.drafting.directions import settle_directions
 from kernel_mcp.drafting.draft import Draft
 from kernel_mcp.drafting.importers.experiment import InputCases, lay_out_experiment
@@ -92,7 +92,7 @@ def _settle(
         problem = (
             "A proposed holdout failed the last check. Try again, or give a wider tolerance."
             if is_ours
-            else error
+            else in_authors_file(str(error), draft)
         )
         heading = "\nIt was drafted thus:"
         decided = "".join(f"\n  {note}" for note in draft.notes)

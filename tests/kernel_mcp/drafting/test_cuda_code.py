@@ -150,6 +150,17 @@ INSTANCES(Layer);
     assert "struct Layer" not in drafted({"a.cu": TWICE + host}).get("initial.cu")
 
 
+def test_code_that_is_commented_out_is_no_description(drafted):
+    old = "// __global__ void twice(\n//     float* y) {\n//   y[0] *= 2;\n// }\n"
+    assert drafted({"a.cu": old + TWICE}).description == "What twice computes."
+
+
+def test_of_files_with_no_suffix_only_headers_are_copied(drafted, tmp_path):
+    files = {"a.cu": TWICE, "lib/Core": '#include "a.h"\n', "lib/deploy": "#!/bin/sh\n# include the key\n"}
+    draft = drafted(files, include_dirs=[tmp_path / "lib"])
+    assert [path.name for path in (draft.folder / "include-1").iterdir()] == ["Core"]
+
+
 def test_an_overload_is_chosen_by_its_line(drafted):
     files = {"a.cu": TWICE + TWICE.replace("float", "double")}
     with pytest.raises(TaskError, match=r"(?s)as in --kernel twice:1\..*a.cu, line 2: twice\(const double\*"):

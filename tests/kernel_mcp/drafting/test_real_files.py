@@ -175,6 +175,28 @@ def test_a_structs_members_can_be_bound(drafted, manager, start):  # noqa: F811
     assert cut_out(file, Origin.of(task).choice_for(file, "")).source == draft.get("initial.cu")
 
 
+def test_a_fault_is_placed_at_the_authors_own_lines(init):
+    lines = [
+        "__global__ void k(const float* x, float* y) {",
+        "__shared__ float s[64];",
+        "s[threadIdx.x] = x[threadIdx.x];",
+        "y[threadIdx.x] = s[threadIdx.x ^ 1]; }",
+    ]
+    write({"k.cu": "\n".join(lines)})
+    said = init(
+        "k.cu", "-DA", "-DB", "--launch", "<<<1, 64>>>", "--shape", "y=64", "--shape", "x=64", exit_code=1
+    )
+    assert re.search(r"k\.cu: Line 4, in k.*wrote at line 3", said)
+
+
+def test_sizes_that_data_fixes_are_explained(init):
+    body = "{ y[threadIdx.x] = x[at[threadIdx.x]]; }"
+    write({"k.cu": f"__global__ void k(const int* at, const float* x, float* y) {body}"})
+    np.save("at.npy", np.arange(8, dtype="int32")[::-1])
+    said, _ = init("k.cu", "--launch", "<<<1, 8>>>", "--data", "at.npy", "--shape", "x=8", "--shape", "y=8")
+    assert "The sizes are fixed, as other values may not suit at," in said
+
+
 def test_a_length_is_told_from_a_step_only_where_it_dwarfs_it(drafted):  # noqa: F811
     files = {"a.cu": TWICE.replace("int n", "int n, int step")}
     assert drafted(files, cases=["n=4096,step=3"]).buffers["x"].shape == ["n"]
