@@ -137,9 +137,11 @@ class AuditLeader:
             return {}
         first, *rest = self._sets(runner, case)
         program, trials = runner.program(self.leader, case, values=first), list[Trial]()
+        # Beside a recording it is measured at the addresses of `end`. Random ones may be worse aligned, and slower.
+        is_beside_recording = has_host_code(self.context.baseline) and not program.recordings
         for values in rest:
             if program.recordings or not trials:  # A recording has only two calls.
-                trials.append(Trial(program, first))
+                trials.append(Trial(program, first, move_to="end" if is_beside_recording else None))
             trials.append(Trial(program, values, timed=True, keep_globals=True))
         runs = runner.run(case, [("candidate", trial) for trial in trials])
         return {t.values.key: run.duration_ns for t, run in zip(trials, runs, strict=True) if run.duration_ns}

@@ -1,8 +1,14 @@
+from unittest.mock import Mock
+
 import pytest
 
-from harness.jobs.audit import judge_first_sight
+from harness.backends.gpu.layouts import fixed_sites, site_of
+from harness.backends.interface import TIMED
+from harness.jobs.audit import AuditLeader, judge_first_sight
 from harness.measure.timing import Samples
+from harness.model.artifact import Artifact
 from harness.model.audit import CHECKS, SANITIZER_TOOLS
+from harness.model.buffers import Buffer
 from tests.harness.tiny import GOOD, SLOW, kernel
 
 
@@ -53,3 +59,15 @@ def test_a_leader_that_is_not_faster_when_measured_again_fails(bench):
 def test_first_sight_fails_only_a_kernel_that_is_slower_on_every_new_input(firsts, result):
     measured = {1: Samples([5000.0], {"a": [5000.0], "b": [5000.0]}, 0.0, None)}
     assert judge_first_sight(measured, {1: dict(zip("ab", firsts, strict=True))}, tick_ns=32).result == result
+
+
+def test_beside_a_recorded_baseline_a_first_sight_has_the_alignment_of_the_measurement(tmp_path):
+    runner = Mock(
+        **{"read_pool.return_value": [Mock(), Mock(), Mock()], "program.return_value.recordings": {}}
+    )
+    runner.run.side_effect = lambda case, trials: [Mock() for _ in trials]
+    context = Mock(baseline=Mock(spec=Artifact, host=object()))
+    AuditLeader(context, Mock(), tmp_path, Mock())._first_sight(runner, Mock())
+    (placement,) = {trial.move_to for _, trial in runner.run.call_args.args[1]} - {None}
+    buffer = Buffer(name="x", dtype="bfloat16", shape=(64, 768), alignment=16)
+    assert site_of(buffer, placement, 2 << 20) == fixed_sites([buffer], TIMED, 2 << 20)["x"][1]
