@@ -18,9 +18,8 @@ async def main(folder: str) -> None:
                 compiled = await agent.call("compile", source=file.read_text(), **ids)
                 submitted = await agent.call("submit", candidate=compiled["candidate"], **ids)
                 final = await agent.call("finish", **ids)
-                print(
-                    f"  {file.name}: {submitted['status']}, {submitted.get('speedup')}x, audit: {final['audit']}"
-                )
+                audit = final["audit"]["status"]
+                print(f"  {file.name}: {submitted['status']}, {submitted.get('speedup')}x, audit: {audit}")
 
 
 asyncio.run(main(sys.argv[1]))

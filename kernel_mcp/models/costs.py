@@ -31,13 +31,12 @@ class _Roof:
 
 
 def add_costs(user: UserModel, sites: Sequence[CallSite], calls: Sequence[PieceCall]) -> list[InputTime]:
-    """Fill in each call's `seconds` and `floor`, and return the whole model's times."""
+    """Fill in each call's `seconds` and `floor`, and return the whole model's times. Call it in `user.alone()`."""
     dtypes = {dtype for call in calls for dtype in call.flops}
     if user.is_on_gpu:
-        with user.alone():
-            roof = _measure_roof(user, dtypes)
-            walls = [_wall_seconds(user, arguments) for arguments in user.inputs]
-            profiles = [profile_calls(user, sites, calls) for _ in range(_PROFILES)]
+        roof = _measure_roof(user, dtypes)
+        walls = [_wall_seconds(user, arguments) for arguments in user.inputs]
+        profiles = [profile_calls(user, sites, calls) for _ in range(_PROFILES)]
         for call, *seconds in zip(calls, *profiles, strict=True):
             call.seconds = statistics.median(seconds)
     else:

@@ -62,7 +62,8 @@ class Prover:
 
     def __init__(self, user: UserModel, package: Any, tell: Callable[[str], None]) -> None:
         self._user, self._package, self._tell = user, package, tell
-        self._examiner = Examiner(user)
+        with user.alone():
+            self._examiner = Examiner(user)
 
     def prove(self, *, with_compile: bool) -> Proof:
         examiner, trials, kept = self._examiner, {}, list[str]()
@@ -78,7 +79,7 @@ class Prover:
         )
         if not kept:
             return proof
-        with self._patch(kept):
+        with self._patch(kept), self._user.alone():
             accuracy = examiner.judge()
         # Measured again, since a trial's figure was chosen for being good.
         eager = self._pair((self._patch([]), self._call), (self._patch(kept), self._call))
@@ -103,7 +104,7 @@ class Prover:
     def _try(self, name: str, kept: Sequence[str]) -> WinnerTrial:
         try:
             patch = self._patch([*kept, name])
-            with patch, _Calls(name) as calls:
+            with self._user.alone(), patch, _Calls(name) as calls:
                 accuracy = self._examiner.judge()
         except (TaskError, ValueError) as error:
             return WinnerTrial(reason=f"It fails in the model. {error}")
@@ -124,7 +125,7 @@ class Prover:
                 return user.seconds(sides[side][1], calls)
 
         for side in (0, 1):
-            seconds(side, 2)
+            seconds(side, 2)  # It may compile for minutes, so it does not wait for its turn.
         with user.alone():
             calls = max(2, math.ceil(_ROUND_S / seconds(0, 2)))
             for number in range(_ROUNDS):

@@ -29,10 +29,11 @@ class Scanner:
     """One model, measured."""
 
     def __init__(self, user: UserModel) -> None:
-        sites = find_sites(user.model)
-        user.warm_up()  # What a model sets up in its first call is no part of its cost.
-        calls = record_calls(user, sites)
-        times = add_costs(user, sites, calls)
+        self._user, sites = user, find_sites(user.model)
+        with user.alone():
+            user.warm_up()  # What a model sets up in its first call is no part of its cost.
+            calls = record_calls(user, sites)
+            times = add_costs(user, sites, calls)
         self.scan = ModelScan(model_file=user.file, device=user.device_name, inputs=tuple(times), pieces=())
         self._pieces, self._capturer = rank_pieces(calls), Capturer(user, calls)
 
@@ -83,16 +84,18 @@ class Scanner:
     def _with_task(
         self, piece: ModelPiece, row: PieceRow, out: Path, rank: int, referee: Referee
     ) -> PieceRow:
-        captured = self._capturer.capture(piece)
+        with self._user.alone():
+            captured = self._capturer.capture(piece)
         binding = binding_of(captured)
         covered = captured.seconds / sum(c.seconds for c in piece.calls)
         words = re.sub(
             r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|[\W_]+", "_", piece.name, flags=re.ASCII
         )
         name = f"piece{rank}_{words.strip('_').lower()}"
+        calls = "once" if len(captured.seen) == 1 else f"{len(captured.seen)} times"
         headline = (
             f"{covered * piece.share:.0%} of the model's {self.scan.cost_name}, of which "
-            f"{covered * piece.saving:.0%} points could be saved: {piece.name}, called {len(captured.seen)} times."
+            f"{covered * piece.saving:.0%} points could be saved: {piece.name}, called {calls}."
         ).replace("% points", " points")
         task = write_task(out / name, captured, headline, referee).task
         remarks = []

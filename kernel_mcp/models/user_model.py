@@ -125,8 +125,10 @@ class UserModel:
         self.wait()
         return (time.perf_counter() - started) / calls
 
-    def alone(self) -> contextlib.AbstractContextManager[object]:
-        """Keep other kernel-mcp processes off the GPU during the block."""
-        if not self.is_on_gpu:
-            return contextlib.nullcontext()
-        return holding_gpu(f"GPU-{torch.cuda.get_device_properties(self.device).uuid}")
+    @contextlib.contextmanager
+    def alone(self) -> Iterator[None]:
+        """Take turns with other kernel-mcp processes, whose timings the model would disturb. It cannot be nested."""
+        uuid = torch.cuda.get_device_properties(self.device).uuid if self.is_on_gpu else None
+        with holding_gpu(f"GPU-{uuid}") if uuid else contextlib.nullcontext():
+            yield
+            self.wait()
