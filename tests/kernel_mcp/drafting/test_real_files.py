@@ -108,6 +108,17 @@ def reference(x, by):
     assert "Wrote and checked" in said
 
 
+def assert_computes(draft, referee, output, reference):
+    draft.put("reference.py", reference)
+    draft.settings["reference"] = "reference.py"
+    task = draft.save()
+    found = referee.baseline_error(task, task.cases[0], referee.baseline(task))
+    assert np.isclose(found.outputs[output].largest, 0)
+    # The gate makes the same of the file.
+    file = SourceFile.read(draft.source_file)
+    assert cut_out(file, Origin.of(task).choice_for(file, "")).source == draft.get("initial.cu")
+
+
 HOSTED = """#include <torch/extension.h>
 #define BLOCKS(n) (((n) + 7) / 8)
 namespace app {
@@ -126,14 +137,7 @@ def test_init_writes_the_launcher_that_a_setup_an_accessor_or_a_macro_needs(draf
     asked = {"launch": ["<<<BLOCKS(rows), min(8, rows)>>>"], "setup": "load(5)", "cases": ["rows=11"]}
     draft = drafted({"a.cu": HOSTED}, shapes=["x=rows,3", "y=rows,3"], **asked)
     assert draft.signature_text == "__global__ void k(const float* x, float* y, int rows)"
-    draft.put("reference.py", "def reference(x):\n    return x[:, ::-1] + 5\n")
-    draft.settings["reference"] = "reference.py"
-    task, referee = draft.save(), manager.referee
-    found = referee.baseline_error(task, task.cases[0], referee.baseline(task))
-    assert np.isclose(found.outputs["y"].largest, 0)
-    # The gate makes the same of the file.
-    file = SourceFile.read(draft.source_file)
-    assert cut_out(file, Origin.of(task).choice_for(file, "")).source == draft.get("initial.cu")
+    assert_computes(draft, manager.referee, "y", "def reference(x):\n    return x[:, ::-1] + 5\n")
 
 
 PARAMETERS = """enum Mode { PLAIN, NEGATED };
@@ -166,13 +170,7 @@ def test_a_structs_members_can_be_bound(drafted, manager, start):  # noqa: F811
         **start,
     )
     assert draft.signature.argument_names == ["p_x", "p_y", "p_rows_count", "p_dims_1"]
-    draft.put("reference.py", "def reference(p_x):\n    return -(p_x[:, :-2] + 5)\n")
-    draft.settings["reference"] = "reference.py"
-    task, referee = draft.save(), manager.referee
-    found = referee.baseline_error(task, task.cases[0], referee.baseline(task))
-    assert np.isclose(found.outputs["p_y"].largest, 0)
-    file = SourceFile.read(draft.source_file)
-    assert cut_out(file, Origin.of(task).choice_for(file, "")).source == draft.get("initial.cu")
+    assert_computes(draft, manager.referee, "p_y", "def reference(p_x):\n    return -(p_x[:, :-2] + 5)\n")
 
 
 def test_a_fault_is_placed_at_the_authors_own_lines(init):
