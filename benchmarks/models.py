@@ -36,7 +36,9 @@ def run(folder: Path, *command: str | Path) -> str:
 
 
 def model(folder: Path, *words: str | Path) -> Any:
-    return json.loads(run(folder, *python_command("kernel_mcp"), "model", *words, "--json"))
+    if not (printed := run(folder, *python_command("kernel_mcp"), "model", *words, "--json")).strip():
+        raise SystemExit(f"`model {words[0]}` failed in {folder}.")
+    return json.loads(printed)
 
 
 def main() -> None:

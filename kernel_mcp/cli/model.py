@@ -72,7 +72,10 @@ def scan(
     _show(scan_table(found))
     output.say(f"Picture: {folder / PICTURE_FILE}")
     if found.is_host_bound:
-        output.say("No kernel can help while the GPU waits for the host. Try a larger batch, or CUDA graphs.")
+        output.say(
+            "A faster kernel cannot help while the GPU waits for the host. Try a larger batch, or CUDA graphs. "
+            "--piece NAME writes a task all the same."
+        )
     if any(row.task for row in found.pieces):
         if not found.is_timed:
             output.say("The tasks need a GPU, where a session checks each before it starts.")
@@ -111,6 +114,8 @@ def apply(
     if device == "sim" and not no_proof:
         raise Refusal("The proof needs a GPU. Run this on one, or pass --no-proof for an untried package.")
     found = ModelScan.read(absolute_path(folder))
+    if not any(row.task for row in found.pieces):
+        raise Refusal(f"The scan wrote no task in {folder}. Scan again, and name a piece with --piece.")
     if not (absolute_path(results) / DATABASE_NAME).exists():
         raise no_winner(absolute_path(folder), absolute_path(results))
     import_torch()

@@ -60,8 +60,9 @@ def add_costs(user: UserModel, sites: Sequence[CallSite], calls: Sequence[PieceC
 
 
 def _wall_seconds(user: UserModel, arguments: Arguments) -> float:
+    """Return the best of several rounds, since other work on the host can only lengthen one."""
     with user.running():
-        return statistics.median([user.seconds(lambda: run(user.model, arguments), 3) for _ in range(6)][1:])
+        return min(user.seconds(lambda: run(user.model, arguments), 3) for _ in range(6))
 
 
 def _measure_roof(user: UserModel, dtypes: set[Any]) -> _Roof:

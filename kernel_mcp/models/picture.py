@@ -2,7 +2,7 @@
 
 import io
 
-from kernel_mcp.models.record import ModelScan
+from kernel_mcp.models.record import PARTLY_HOST_BOUND_BELOW, InputTime, ModelScan
 
 _MOST_BARS = 16
 _FLOOR, _SAVING, _TASK, _MUTED = "#c9d1dc", "#7fb2dd", "#14508f", "#5d6675"
@@ -14,9 +14,17 @@ def verdict_lines(scan: ModelScan) -> list[str]:
         return ["There is no GPU, so nothing was timed. The ranking is by bytes moved and operations."]
     return [
         f"{each.shapes}: a call takes {each.wall_ms:.3g} ms on {scan.device}, which is busy for {each.busy_ms:.3g} ms. "
-        + ("It is host-bound." if each.is_host_bound else "The GPU is the limit.")
+        + _limit(each)
         for each in scan.inputs
     ]
+
+
+def _limit(time: InputTime) -> str:
+    if time.is_host_bound:
+        return "It is host-bound."
+    if time.busy_share < PARTLY_HOST_BOUND_BELOW:
+        return "The host is also a limit, so the gain may be less."
+    return "The GPU is the limit."
 
 
 def draw_scan(scan: ModelScan) -> bytes:

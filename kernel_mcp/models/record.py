@@ -9,8 +9,9 @@ from harness.model.frozen import Frozen
 from kernel_mcp.errors import Refusal
 
 SCAN_FILE = "model.json"
-HOST_BOUND_BELOW = 0.7
-"""If the GPU is busy for less than this share of a call, the host is the limit."""
+HOST_BOUND_BELOW = 0.5
+"""If the GPU is busy for less than this share of a call, it waits for longer than all its kernels take."""
+PARTLY_HOST_BOUND_BELOW = 0.8
 
 
 class InputTime(Frozen):
@@ -23,7 +24,11 @@ class InputTime(Frozen):
 
     @property
     def is_host_bound(self) -> bool:
-        return bool(self.wall_ms and (self.busy_ms or 0) < HOST_BOUND_BELOW * self.wall_ms)
+        return self.busy_share < HOST_BOUND_BELOW
+
+    @property
+    def busy_share(self) -> float:
+        return (self.busy_ms or 0) / self.wall_ms if self.wall_ms else 1.0
 
 
 class Binding(Frozen):

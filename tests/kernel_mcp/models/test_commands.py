@@ -150,6 +150,9 @@ def test_apply_before_a_scan_or_before_any_session_names_the_missing_step(tmp_pa
     )
     assert "that `kernel-mcp model scan` wrote" in command(*applying, exit_code=2).stderr
     command("model", "scan", SMALL, "--out", tmp_path, "--top", "0", "--device", "sim")
+    assert "The scan wrote no task" in command(*applying, exit_code=2).stderr
+    scan = tmp_path / "model.json"
+    scan.write_text(scan.read_text().replace('"task": null', '"task": "piece1_norm"', 1))
     assert "Let an agent finish a session" in command(*applying, exit_code=2).stderr
 
 

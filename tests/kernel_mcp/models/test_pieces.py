@@ -197,7 +197,10 @@ def test_a_width_that_equals_the_length_by_chance_stays_fixed(capture, other, sh
     assert captured.traced.inputs["other"].shape == shape
 
 
-@pytest.mark.parametrize(("busy_ms", "words"), [(2.0, "It is host-bound."), (9.5, "The GPU is the limit.")])
+@pytest.mark.parametrize(
+    ("busy_ms", "words"),
+    [(2.0, "It is host-bound."), (6.3, "so the gain may be less."), (9.5, "The GPU is the limit.")],
+)
 def test_a_gpu_that_mostly_waits_is_called_host_bound_and_gets_no_task(load, tmp_path, busy_ms, words):
     scanner = Scanner(load())
     scanner.scan = scanner.scan.model_copy(
