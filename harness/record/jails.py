@@ -6,18 +6,23 @@ CUDA, and sleeps until it is taken. It then serves one visit.
 
 import atexit
 import contextlib
+import functools
 import os
 import shutil
+import subprocess
 import sys
+import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.common.bytecode import bytecode_folder, writing_bytecode
 from harness.common.processes import temporary_folder
 from harness.compile.nvcc import NoNvccBuild, Nvcc
 from harness.model.device import arch_number
 from harness.model.errors import MachineError
+from harness.record.inside.preloads import likely_imports
 from harness.record.native import find_nvcc
-from harness.sandbox.jail import Jail, Limits, Running
+from harness.sandbox.jail import Jail, Limits, Running, python_folders
 
 MEMORY_BYTES = 16 << 30
 PROCESSES = 512
@@ -57,6 +62,9 @@ class Setting:
             **(dict(self.gpu) or {"CUDA_VISIBLE_DEVICES": ""}),
         }
         read = [*toolkit, *self.include_dirs, *self.read]
+        if self.preloads and (cache := bytecode_folder()):
+            environment["PYTHONPYCACHEPREFIX"] = str(cache)
+            read += _libraries_in(cache)
         return Jail(folder, read, environment, bool(self.gpu), self.is_confined)
 
 
@@ -91,6 +99,8 @@ def take_jail(setting: Setting) -> NewJail:
     """Return a jail that nothing has used. If it has libraries to import, also start the next one like it."""
     if not setting.preloads:
         return NewJail(setting)
+    if bytecode_folder():
+        _compile_ahead(setting.preloads)
     # Landlock's rights are over a folder itself, not over a later one of its name.
     key = setting, *(folder.stat().st_ino for folder in setting.include_dirs if folder.exists())
     taken = _spares.pop(key, None)
@@ -114,6 +124,29 @@ def take_jail(setting: Setting) -> NewJail:
 def close_spares() -> None:
     while _spares:
         _spares.popitem()[1].close()
+
+
+def _libraries_in(cache: Path) -> list[Path]:
+    """Return the parts of the bytecode cache whose source a jail may read. The rest may hold a reference's own code."""
+    sources = [Path(sysconfig.get_path("stdlib")), *python_folders()]
+    folders = [cache / source.relative_to(source.anchor) for source in sources]
+    for folder in folders:
+        with contextlib.suppress(OSError):  # The jail then compiles what it imports.
+            folder.mkdir(parents=True, exist_ok=True)
+    return folders
+
+
+@functools.cache
+def _compile_ahead(preloads: tuple[str, ...]) -> subprocess.Popen[bytes]:
+    """Fill the bytecode cache for later jails, with an unjailed process of their kind that is given no order."""
+    own = {"PYTHONPATH": os.pathsep.join(map(str, python_folders())), "CUDA_VISIBLE_DEVICES": ""}
+    return subprocess.Popen(
+        [sys.executable, "-P", "-c", _START, *likely_imports(preloads)],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        env={**os.environ, **own, **writing_bytecode()},
+    )
 
 
 def _toolkit() -> tuple[list[Path], dict[str, str]]:

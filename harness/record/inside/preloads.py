@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 BUILDS_EXTENSIONS = re.compile(r"\b(?:cpp_extension|load_inline)\b")
 _EXTENSIONS = "torch.utils.cpp_extension"
+_INDUCTOR = "torch._inductor.compile_fx"
 _TRITON = (
     "triton.language",
     "triton.compiler.code_generator",
@@ -35,8 +36,14 @@ def preloads(text: str, has_gpu: bool) -> tuple[str, ...]:
 
 def late_imports(text: str) -> list[str]:
     """Return the modules that ask the driver for its GPUs, and so are imported only once there is a candidate."""
-    signs = {_EXTENSIONS: BUILDS_EXTENSIONS.pattern, "torch._inductor.compile_fx": r"\btorch\.compile\b"}
+    signs = {_EXTENSIONS: BUILDS_EXTENSIONS.pattern, _INDUCTOR: r"\btorch\.compile\b"}
     return [name for name, sign in signs.items() if re.search(sign, text)]
+
+
+def likely_imports(names: Iterable[str]) -> list[str]:
+    """Return the modules of these preloads, and then those that PyTorch may import on demand, SymPy among them."""
+    modules = [name.partition(":")[0] for name in names]
+    return [*modules, _EXTENSIONS, _INDUCTOR] if "torch" in modules else modules
 
 
 def load(names: Iterable[str]) -> None:

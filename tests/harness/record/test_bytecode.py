@@ -1,0 +1,78 @@
+"""The cache of bytecode. A small package stands in for PyTorch."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from harness.common import bytecode
+from harness.model.artifact import HostCode
+from harness.record import jails, visits
+from harness.record.visits import Cell
+from tests.harness.sandbox.support import needs_jail
+
+pytestmark = needs_jail
+
+
+@pytest.fixture
+def package(tmp_path, monkeypatch):
+    (folder := tmp_path / "site-packages/bare").mkdir(parents=True)
+    (folder / "__init__.py").write_text("WORD = 'old'\n")
+    monkeypatch.syspath_prepend(folder.parent)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    monkeypatch.setattr(bytecode, "_PACKAGE", "bare")
+    monkeypatch.setattr(visits, "preloads", lambda text, has_gpu: ("bare",))
+    bytecode.bytecode_folder.cache_clear()
+    yield folder
+    jails.close_spares()
+    bytecode.bytecode_folder.cache_clear()
+    jails._compile_ahead.cache_clear()
+
+
+def visit(source):
+    with Cell.of(source, HostCode(language="python"), "sm_90a", ()) as cell:
+        failure = cell.visit({"mode": "build"}, 60).failure
+    jails.close_spares()
+    if bytecode.bytecode_folder():
+        assert jails._compile_ahead(("bare",)).wait() == 0
+    return failure and failure.message
+
+
+def test_a_later_jail_imports_from_the_cache_until_the_source_changes(package):
+    assert visit("import bare") is None
+    source = package / "__init__.py"
+    before = source.stat()
+    source.write_text("WORD = 'new'\n")
+    os.utime(source, ns=(before.st_atime_ns, before.st_mtime_ns))  # So Python takes it as unchanged.
+    assert visit("import bare\nassert bare.WORD == 'old'") is None
+    os.utime(source, (0, 0))
+    assert visit("import bare\nassert bare.WORD == 'new'") is None
+    assert not (package / "__pycache__").exists()
+
+
+def test_a_jail_cannot_change_the_cache(package):
+    visit("import bare")
+    assert "PermissionError" in visit("import bare\nopen(bare.__cached__, 'wb')")
+    assert "PermissionError" in visit("import bare\nopen(bare.__cached__ + '.more', 'wb')")
+
+
+def test_a_jail_cannot_read_the_bytecode_of_what_a_reference_imports(package, tmp_path):
+    (tmp_path / "answers.py").write_text("ANSWER = 42\n")
+    environment = {**os.environ, **bytecode.writing_bytecode()}
+    subprocess.run([sys.executable, "-c", "import answers"], cwd=tmp_path, env=environment, check=True)
+    (cached,) = bytecode.bytecode_folder().rglob("answers.*.pyc")
+    assert "PermissionError" in visit(f"import bare\nopen({str(cached)!r}, 'rb')")
+
+
+def test_a_package_with_its_own_bytecode_gets_no_cache(package, tmp_path):
+    (package / "__pycache__").mkdir()
+    assert visit("import sys\nassert sys.pycache_prefix is None") is None
+    assert bytecode.writing_bytecode() == {}
+    assert not (tmp_path / "cache/kernel-mcp/bytecode").exists()
+
+
+def test_a_cache_that_cannot_be_made_only_costs_time(package, tmp_path):
+    (tmp_path / "cache").write_text("not a folder")
+    assert visit("import bare\nassert bare.WORD == 'old'") is None
