@@ -25,6 +25,9 @@ class Bench(Protocol):
     def write(self, address: int, data: bytes) -> None:
         """Copy to the device, after all the work so far. It is never logged."""
 
+    def repeat(self, address: int, size: int, data: bytes) -> None:
+        """Write `data` again and again, until a range of at least its size is full."""
+
     def read(self, address: int, size: int) -> bytes:
         """Copy from the device, after the work of the default stream. It is never logged."""
 

@@ -20,12 +20,12 @@ def is_open() -> bool:
 def fill(bench: Bench, address: int, nbytes: int, name: str | None) -> None:
     """Fill a buffer with the named values, repeated if they are shorter. With no name, set all its bits."""
     if name is None:
-        _repeat(bench, address, nbytes, b"\xff" * min(nbytes, CHUNK_BYTES))
+        bench.repeat(address, nbytes, b"\xff" * min(nbytes, CHUNK_BYTES))
         return
     Path(REQUESTS).write_text(f"get {name}\n")
     with Path(REPLIES).open("rb") as replies:
         if (offered := int(replies.readline())) < nbytes:
-            _repeat(bench, address, nbytes, replies.read(offered))
+            bench.repeat(address, nbytes, replies.read(offered))
             return
         for start in range(0, nbytes, CHUNK_BYTES):
             bench.write(address + start, replies.read(min(CHUNK_BYTES, nbytes - start)))
@@ -37,8 +37,3 @@ def hand_over(bench: Bench, address: int, nbytes: int, name: str) -> None:
         file.write(f"put {name}\n".encode())
         for start in range(0, nbytes, CHUNK_BYTES):
             file.write(bench.read(address + start, min(CHUNK_BYTES, nbytes - start)))
-
-
-def _repeat(bench: Bench, address: int, nbytes: int, data: bytes) -> None:
-    for start in range(0, nbytes, len(data)):
-        bench.write(address + start, data[: nbytes - start])

@@ -212,7 +212,7 @@ class Problem:
 
     def _placeholder(self, own: Any, device: Any, is_wide: bool) -> Any:
         """Return room for state that the answer does not depend on, such as the statistics that training keeps."""
-        room = torch.zeros_like(own, device=device)
+        room = torch.zeros(own.shape, dtype=own.dtype, device=device)  # `zeros_like` would import SymPy.
         return room.double() if is_wide and room.is_floating_point() else self.cast(room)
 
 

@@ -182,7 +182,7 @@ def _with_weights(kind: Any, problem: Problem, weights: Tensors, device: Any) ->
     real = {
         id(own): weights[path].view(own.shape)
         if path in weights
-        else problem.cast(torch.zeros_like(own, device=device))
+        else problem.cast(torch.zeros(own.shape, dtype=own.dtype, device=device))
         for path, own in state_of(model).items()
     }
     for module in model.modules():

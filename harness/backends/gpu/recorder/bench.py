@@ -71,6 +71,15 @@ class GpuBench:
         self._call("cuMemcpyHtoD_v2", c_uint64(address), data, c_uint64(len(data)))
         self.wait()
 
+    def repeat(self, address: int, size: int, data: bytes) -> None:
+        self.write(address, data)
+        full = len(data)
+        while full < size:
+            step = min(full, size - full)
+            self._call("cuMemcpyDtoD_v2", c_uint64(address + full), c_uint64(address), c_uint64(step))
+            full += step
+        self.wait()
+
     def read(self, address: int, size: int) -> bytes:
         data = ctypes.create_string_buffer(size)
         if size:

@@ -53,6 +53,10 @@ class SimBench:
         with self._device_held():
             self._device.queue(Content(address, data))
 
+    def repeat(self, address: int, size: int, data: bytes) -> None:
+        for start in range(0, size, len(data)):
+            self.write(address + start, data[: size - start])
+
     def read(self, address: int, size: int) -> bytes:
         with self._device_held():
             return self._device.read(Span(address, size))
