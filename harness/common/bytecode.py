@@ -1,7 +1,6 @@
-"""A cache of bytecode, for a PyTorch that was installed without any, as uv and many container images leave it.
+"""A cache of bytecode, for libraries that were installed without any, as uv and many container images leave them.
 
-Each new process would else compile PyTorch's source, which triples the time of its import. Only processes that never
-meet a candidate write the cache.
+Each process that we start would else compile their source, which triples the time of an import.
 """
 
 import functools
@@ -10,18 +9,12 @@ from pathlib import Path
 
 from harness.common.installation import cache_folder
 
-_PACKAGE = "torch"
+_PACKAGES = ("numpy", "torch")
 
 
 @functools.cache
 def bytecode_folder() -> Path | None:
     """Return the cache, or None if there is no need of one."""
-    spec = importlib.util.find_spec(_PACKAGE)
-    is_bare = spec and spec.origin and not Path(spec.origin).with_name("__pycache__").exists()
-    return cache_folder().absolute() / "bytecode" if is_bare else None
-
-
-def writing_bytecode() -> dict[str, str]:
-    """Return what a trusted process's environment needs, so that it uses the cache and adds to it."""
-    folder = bytecode_folder()
-    return {"PYTHONPYCACHEPREFIX": str(folder), "PYTHONDONTWRITEBYTECODE": ""} if folder else {}
+    sources = [spec.origin for name in _PACKAGES if (spec := importlib.util.find_spec(name)) and spec.origin]
+    has_own = all(Path(source).with_name("__pycache__").exists() for source in sources)
+    return None if has_own else cache_folder().absolute() / "bytecode"

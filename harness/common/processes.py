@@ -10,6 +10,8 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from harness.common.bytecode import bytecode_folder
+
 PREFIX_VARIABLE = "KERNEL_MCP_WORKER_PREFIX"
 
 
@@ -26,7 +28,10 @@ def python_command(module: str) -> list[str]:
 
 
 def python_environment() -> dict[str, str]:
-    """Return this process's environment, with our packages importable when they run from a checkout."""
+    """Return this process's environment, with our packages importable when they run from a checkout.
+
+    It lets a process add to the cache of bytecode, so it is not for a jail.
+    """
     root = str(Path(__file__).resolve().parents[2])
     environment = dict(os.environ)
     if root not in (str(Path(folder).resolve()) for folder in site.getsitepackages()):
@@ -34,6 +39,8 @@ def python_environment() -> dict[str, str]:
             path for path in environment.get("PYTHONPATH", "").split(os.pathsep) if path not in ("", root)
         ]
         environment["PYTHONPATH"] = os.pathsep.join([root, *others])
+    if cache := bytecode_folder():
+        environment |= {"PYTHONPYCACHEPREFIX": str(cache), "PYTHONDONTWRITEBYTECODE": ""}
     return environment
 
 

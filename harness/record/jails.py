@@ -15,8 +15,8 @@ import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.common.bytecode import bytecode_folder, writing_bytecode
-from harness.common.processes import temporary_folder
+from harness.common.bytecode import bytecode_folder
+from harness.common.processes import python_environment, temporary_folder
 from harness.compile.nvcc import NoNvccBuild, Nvcc
 from harness.model.device import arch_number
 from harness.model.errors import MachineError
@@ -145,7 +145,7 @@ def _compile_ahead(preloads: tuple[str, ...]) -> subprocess.Popen[bytes]:
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
-        env={**os.environ, **own, **writing_bytecode()},
+        env=python_environment() | own,
     )
 
 

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from multiprocessing.connection import Connection
 
 from harness.backends.sharing import SharedMemory
-from harness.common.bytecode import writing_bytecode
 from harness.common.processes import kill_tree, python_command, python_environment
 from harness.model.errors import MachineError
 from harness.seeded.messages import Answered, WorkshopCall
@@ -34,7 +33,7 @@ class ReferenceProcess:
                 stdin=subprocess.DEVNULL,
                 stdout=2,
                 pass_fds=(theirs.fileno(),),
-                env=python_environment() | writing_bytecode(),
+                env=python_environment(),
             )
         self._connection = Connection(os.dup(self._socket.fileno()))
         self._greeting: Answered | None = None

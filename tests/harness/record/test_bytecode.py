@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from harness.common import bytecode
+from harness.common.processes import python_environment
 from harness.model.artifact import HostCode
 from harness.record import jails, visits
 from harness.record.visits import Cell
@@ -21,8 +22,9 @@ def package(tmp_path, monkeypatch):
     (folder / "__init__.py").write_text("WORD = 'old'\n")
     monkeypatch.syspath_prepend(folder.parent)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.delenv("PYTHONPYCACHEPREFIX", raising=False)
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
-    monkeypatch.setattr(bytecode, "_PACKAGE", "bare")
+    monkeypatch.setattr(bytecode, "_PACKAGES", ("bare",))
     monkeypatch.setattr(visits, "preloads", lambda text, has_gpu: ("bare",))
     bytecode.bytecode_folder.cache_clear()
     yield folder
@@ -60,8 +62,9 @@ def test_a_jail_cannot_change_the_cache(package):
 
 def test_a_jail_cannot_read_the_bytecode_of_what_a_reference_imports(package, tmp_path):
     (tmp_path / "answers.py").write_text("ANSWER = 42\n")
-    environment = {**os.environ, **bytecode.writing_bytecode()}
-    subprocess.run([sys.executable, "-c", "import answers"], cwd=tmp_path, env=environment, check=True)
+    subprocess.run(
+        [sys.executable, "-c", "import answers"], cwd=tmp_path, env=python_environment(), check=True
+    )
     (cached,) = bytecode.bytecode_folder().rglob("answers.*.pyc")
     assert "PermissionError" in visit(f"import bare\nopen({str(cached)!r}, 'rb')")
 
@@ -69,7 +72,7 @@ def test_a_jail_cannot_read_the_bytecode_of_what_a_reference_imports(package, tm
 def test_a_package_with_its_own_bytecode_gets_no_cache(package, tmp_path):
     (package / "__pycache__").mkdir()
     assert visit("import sys\nassert sys.pycache_prefix is None") is None
-    assert bytecode.writing_bytecode() == {}
+    assert "PYTHONPYCACHEPREFIX" not in python_environment()
     assert not (tmp_path / "cache/kernel-mcp/bytecode").exists()
 
 
