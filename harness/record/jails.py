@@ -12,6 +12,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -137,16 +138,19 @@ def _libraries_in(cache: Path) -> list[Path]:
 
 
 @functools.cache
-def _compile_ahead(preloads: tuple[str, ...]) -> subprocess.Popen[bytes]:
+def _compile_ahead(preloads: tuple[str, ...]) -> threading.Thread:
     """Fill the bytecode cache for later jails, with an unjailed process of their kind that is given no order."""
     own = {"PYTHONPATH": os.pathsep.join(map(str, python_folders())), "CUDA_VISIBLE_DEVICES": ""}
-    return subprocess.Popen(
+    process = subprocess.Popen(
         [sys.executable, "-P", "-c", _START, *likely_imports(preloads)],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         env=python_environment() | own,
     )
+    reaper = threading.Thread(target=process.wait, daemon=True)
+    reaper.start()
+    return reaper
 
 
 def _toolkit() -> tuple[list[Path], dict[str, str]]:

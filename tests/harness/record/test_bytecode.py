@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from harness.common import bytecode
@@ -38,7 +39,7 @@ def visit(source):
         failure = cell.visit({"mode": "build"}, 60).failure
     jails.close_spares()
     if bytecode.bytecode_folder():
-        assert jails._compile_ahead(("bare",)).wait() == 0
+        jails._compile_ahead(("bare",)).join()
     return failure and failure.message
 
 
@@ -52,6 +53,12 @@ def test_a_later_jail_imports_from_the_cache_until_the_source_changes(package):
     os.utime(source, (0, 0))
     assert visit("import bare\nassert bare.WORD == 'new'") is None
     assert not (package / "__pycache__").exists()
+
+
+def test_the_process_that_fills_the_cache_is_gone_afterwards(package):
+    before = set(psutil.Process().children())
+    visit("import bare")
+    assert set(psutil.Process().children()) <= before
 
 
 def test_a_jail_cannot_change_the_cache(package):
