@@ -29,6 +29,10 @@ def _load(file: str) -> Any:
     return module
 
 
+def _current_device() -> Any:
+    return _torch.empty(0, device=_DEVICE).device
+
+
 def _current_stream(index: int) -> int:
     return int(_torch._C._cuda_getCurrentRawStream(index))
 
@@ -40,7 +44,7 @@ def _is_tensor(value: Any, dtype: Any, rank: int) -> bool:
         and value.dtype == dtype
         and value.layout == _torch.strided
         and value.dim() == rank
-        and value.device.type == _DEVICE
+        and getattr(value, f"is_{_DEVICE}")
         and not (value.requires_grad and _torch.is_grad_enabled())
     )
 
@@ -50,7 +54,7 @@ def _has_layout(tensor: Any, shape: Sequence[Any], strides: Sequence[Any] | None
         return False
     if strides is None:
         return bool(tensor.is_contiguous())
-    return all(
+    return tensor.stride() == strides or all(
         size == 1 or own == stride for size, own, stride in zip(shape, tensor.stride(), strides, strict=True)
     )
 
@@ -89,11 +93,21 @@ def _memory_of(tensor: Any, layout: _Layout) -> Any:
 
 
 class _Plan:
-    """A checked call, kept so that the next one of the same sizes only fills in addresses and queues."""
+    """A checked call, kept so that the next one of the same sizes only allocates, fills in addresses and queues.
 
-    def __init__(self, kernel: Any, call: Any) -> None:
-        self._kernel, self._context, self._workspaces = kernel, call._gpu.context, call._workspaces
+    The addresses lie in one array, in the order of `buffers` and then of the workspaces. Each launch's arguments
+    point into it.
+    """
+
+    def __init__(
+        self, kernel: Any, call: Any, buffers: Sequence[_Buffer], layouts: Sequence[_Layout], device: Any
+    ) -> None:
+        self.layouts = layouts
+        self._kernel, self._context, self._device = kernel, call._gpu.context, device
+        self._workspaces, self._index = [*call._workspaces.values()], device.index
         self._sizes = {name: array.nbytes for name, array in call._arrays.items()} | call._workspaces
+        self._names = [*(each.name for each in buffers), *call._workspaces]
+        self._addresses = (ctypes.c_uint64 * len(self._names))()
         self._lock, self._popped = threading.Lock(), ctypes.byref(ctypes.c_void_p())
         call.require_a_launch()
         kernel._cu("cuCtxPushCurrent_v2", self._context)
@@ -104,49 +118,38 @@ class _Plan:
         finally:
             kernel._cu("cuCtxPopCurrent_v2", self._popped)
 
-    @staticmethod
-    def _ready(call: Any, kernel: Any, config: Any, arguments: Sequence[Any]) -> tuple[Any, ...]:
-        slots = (ctypes.c_uint64 * len(arguments))()
+    def _ready(self, call: Any, kernel: Any, config: Any, arguments: Sequence[Any]) -> tuple[Any, ...]:
         pointers: Any = (ctypes.c_char_p * len(arguments))()
-        addresses, others = [], []
+        others = []
         for place, each in enumerate(arguments):
             if isinstance(each, str):
-                pointers[place] = ctypes.addressof(slots) + 8 * place
-                addresses.append((place, each))
+                pointers[place] = ctypes.addressof(self._addresses) + 8 * self._names.index(each)
             elif isinstance(each, bytes):
                 pointers[place] = each
             else:
                 others.append((place, each))
-        return call._gpu.function(*kernel), config, ctypes.byref(config), slots, pointers, addresses, others
+        return call._gpu.function(*kernel), config, ctypes.byref(config), pointers, others
 
-    def queue(self, places: dict[str, int], device: Any) -> None:
-        cu, stream = self._kernel._cu, _current_stream(device.index)
-        # PyTorch's own memory, which a CUDA graph keeps, and which is reused only in the stream's order.
-        rooms = {
-            n: _torch.empty(size, dtype=_torch.uint8, device=device) for n, size in self._workspaces.items()
-        }
-        for name, room in rooms.items():
-            places[name] = room.data_ptr()
+    def queue(self, addresses: list[int]) -> None:
+        cu, stream = self._kernel._cu, _current_stream(self._index)
+        if self._workspaces:
+            # PyTorch's own memory, which a CUDA graph keeps, and which is reused only in the stream's order.
+            rooms = [_torch.empty(n, dtype=_torch.uint8, device=self._device) for n in self._workspaces]
+            addresses += [room.data_ptr() for room in rooms]
         with self._lock:
+            self._addresses[:] = addresses
             cu("cuCtxPushCurrent_v2", self._context)
             try:
                 for step in self._steps:
                     if isinstance(step, str):
-                        where = ctypes.c_uint64(places[step])
-                        cu(
-                            "cuMemsetD8Async",
-                            where,
-                            0,
-                            ctypes.c_size_t(self._sizes[step]),
-                            ctypes.c_void_p(stream),
-                        )
+                        where = ctypes.c_uint64(addresses[self._names.index(step)])
+                        size = ctypes.c_size_t(self._sizes[step])
+                        cu("cuMemsetD8Async", where, 0, size, ctypes.c_void_p(stream))
                         continue
-                    function, config, reference, slots, pointers, addresses, others = step
+                    function, config, reference, pointers, others = step
                     config.stream = stream
-                    for place, name in addresses:
-                        slots[place] = places[name]
                     for place, each in others:
-                        extents = {name: (address, 0) for name, address in places.items()}
+                        extents = {name: (at, 0) for name, at in zip(self._names, addresses, strict=True)}
                         pointers[place] = self._kernel._argument_bytes(each, extents)
                     cu("cuLaunchKernelEx", reference, function, pointers, None)
             finally:
@@ -165,13 +168,22 @@ class _Operator:
     ) -> None:
         """`layouts` takes the scalars, and gives one for each of `buffers`."""
         self._kernel, self._parameters, self._buffers, self._layouts = kernel, parameters, buffers, layouts
-        self._outputs = [each.name for each in buffers if each.direction == "output"]
-        self._takes = [name for name in parameters if name not in self._outputs]
+        outputs = [each.name for each in buffers if each.direction == "output"]
+        self._takes = [name for name in parameters if name not in outputs]
         self._scalars = [name for name in parameters if all(each.name != name for each in buffers)]
         self._changes_inputs = any(each.direction == "inout" for each in buffers)
         self._has_host_code = not hasattr(kernel, "_plan")
-        self._plans: dict[object, tuple[Sequence[_Layout], _Plan]] = {}
+        self._tensors = [place for place, name in enumerate(self._takes) if name not in self._scalars]
+        self._sources = [self._source(each) for each in buffers]
+        self._plans: dict[object, _Plan] = {}
         self._copies: dict[object, tuple[object, Any]] = {}
+
+    def _source(self, buffer: _Buffer) -> tuple[_Buffer, int | None, int]:
+        """Return a buffer, its place among the arguments, and its alignment if a copy may stand for it."""
+        # Host code may keep the address of a static input, so `launch` checks that as it is.
+        may_copy = buffer.direction == "input" and not (buffer.is_static and self._has_host_code)
+        place = self._takes.index(buffer.name) if buffer.name in self._takes else None
+        return buffer, place, buffer.alignment * may_copy
 
     def register(self, name: str, schema: str) -> Any:
         """Define `torch.ops.kernel_mcp.NAME`, with underscores added if that is taken, and return it."""
@@ -184,50 +196,60 @@ class _Operator:
         _torch.library.register_fake(f"kernel_mcp::{name}", self._fake, lib=library)
         return getattr(_torch.ops.kernel_mcp, name).default
 
-    def _result(self, given: dict[str, Any]) -> Any:
-        outputs = [given[name] for name in self._outputs]
-        return tuple(outputs) if len(outputs) > 1 else outputs[0] if outputs else None
+    def _named(self, arguments: Sequence[Any]) -> dict[str, Any]:
+        return dict(zip(self._takes, arguments, strict=True))
 
     def _fake(self, *arguments: Any) -> Any:
-        given = dict(zip(self._takes, arguments, strict=True))
-        device = next(each.device for each in arguments if isinstance(each, _torch.Tensor))
-        for each, layout in zip(self._buffers, self._layouts(*map(given.get, self._scalars)), strict=True):
-            if each.direction == "output":
-                given[each.name] = each._replace(alignment=1, padding=0).new(layout, device)
-        return self._result(given)
+        layouts = self._layouts(*map(self._named(arguments).get, self._scalars))
+        device = arguments[self._tensors[0]].device if self._tensors else _current_device()
+        return _result(
+            [
+                each._replace(alignment=1, padding=0).new(layout, device)
+                for each, layout in zip(self._buffers, layouts, strict=True)
+                if each.direction == "output"
+            ]
+        )
 
     def _run(self, *arguments: Any) -> Any:
-        given, key, device = dict(zip(self._takes, arguments, strict=True)), [], None
-        for each in arguments:
-            if isinstance(each, _torch.Tensor):
-                device = each.device
-                key.append((each.shape, each.stride(), each.dtype, device))
+        """Run the winner. A model calls this hundreds of times a pass, so a planned call does little else."""
+        facts, device = list(arguments), None
+        for place in self._tensors:
+            each = arguments[place]
+            facts[place] = each.shape, each.stride(), each.dtype, (device := each.device)
+        if device is None:
+            facts.append(device := _current_device())
+        plan = self._plans.get(key := tuple(facts))
+        layouts = plan.layouts if plan else self._checked_layouts(self._named(arguments))
+        tensors, addresses, outputs = [], [], []
+        for number, (buffer, place, alignment) in enumerate(self._sources):
+            if place is None:
+                outputs.append(tensor := buffer.new(layouts[number], device))
+            elif alignment and (buffer.padding or arguments[place].data_ptr() % alignment):
+                tensor = buffer.new(layouts[number], device).copy_(arguments[place])
             else:
-                key.append(each)
-        layouts, plan = self._plans.get(tuple(key)) or (self._checked_layouts(given), None)
-        for buffer, layout in zip(self._buffers, layouts, strict=True):
-            if buffer.direction == "output":
-                given[buffer.name] = buffer.new(layout, device)
-            elif buffer.is_static and self._has_host_code:
-                continue  # The host code may keep its address, so `launch` checks it as it is.
-            elif buffer.direction == "input" and (
-                buffer.padding or given[buffer.name].data_ptr() % buffer.alignment
-            ):
-                given[buffer.name] = buffer.new(layout, device).copy_(given[buffer.name])
-        if self._has_host_code:
-            self._host_code(given).launch(*self._for_launch(given, layouts))
-            return self._result(given)
+                tensor = arguments[place]
+            tensors.append(tensor)
+            addresses.append(tensor.data_ptr())
+        if plan is None:
+            given = self._named(arguments) | {b.name: e for b, e in zip(self._buffers, tensors, strict=True)}
+            if self._has_host_code:
+                self._host_code(given).launch(*self._for_launch(given, layouts))
+                return _result(outputs)
+            plan = self._new_plan(key, given, layouts, device)
+        plan.queue(addresses)
+        return _result(outputs)
+
+    def _new_plan(self, key: object, given: dict[str, Any], layouts: Sequence[_Layout], device: Any) -> _Plan:
+        arrays = [
+            _interface(e) if isinstance(e, _torch.Tensor) else e for e in self._for_launch(given, layouts)
+        ]
+        plan = _Plan(self._kernel, self._kernel._plan(*arrays, 0), self._buffers, layouts, device)
+        if len(self._plans) >= _MOST_PLANS:
+            self._plans.clear()
         # The alignment and the overlaps of a buffer that is changed in place are not in the key.
-        if plan is None or self._changes_inputs:
-            arrays = [
-                _interface(e) if isinstance(e, _torch.Tensor) else e for e in self._for_launch(given, layouts)
-            ]
-            plan = _Plan(self._kernel, self._kernel._plan(*arrays, 0))
-            if len(self._plans) >= _MOST_PLANS:
-                self._plans.clear()
-            self._plans[tuple(key)] = layouts, plan
-        plan.queue({buffer.name: given[buffer.name].data_ptr() for buffer in self._buffers}, device)
-        return self._result(given)
+        if not self._changes_inputs:
+            self._plans[key] = plan
+        return plan
 
     def _checked_layouts(self, given: dict[str, Any]) -> Sequence[_Layout]:
         layouts = self._layouts(*map(given.get, self._scalars))
@@ -260,6 +282,10 @@ class _Operator:
                 self._copies.clear()
             self._copies[key] = versions, _load(Path(self._kernel.__file__).name)
         return self._copies[key][1]
+
+
+def _result(outputs: Sequence[Any]) -> Any:
+    return tuple(outputs) if len(outputs) > 1 else outputs[0] if outputs else None
 
 
 def _interface(tensor: Any) -> Any:
