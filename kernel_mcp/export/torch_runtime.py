@@ -107,7 +107,7 @@ class _Plan:
         self._workspaces, self._index = [*call._workspaces.values()], device.index
         self._sizes = {name: array.nbytes for name, array in call._arrays.items()} | call._workspaces
         self._names = [*(each.name for each in buffers), *call._workspaces]
-        self._addresses = (ctypes.c_uint64 * len(self._names))()
+        self._addresses: Any = (ctypes.c_uint64 * len(self._names))()
         self._lock, self._popped = threading.Lock(), ctypes.byref(ctypes.c_void_p())
         call.require_a_launch()
         kernel._cu("cuCtxPushCurrent_v2", self._context)
@@ -213,14 +213,15 @@ class _Operator:
     def _run(self, *arguments: Any) -> Any:
         """Run the winner. A model calls this hundreds of times a pass, so a planned call does little else."""
         facts, device = list(arguments), None
-        for place in self._tensors:
-            each = arguments[place]
-            facts[place] = each.shape, each.stride(), each.dtype, (device := each.device)
+        for index in self._tensors:
+            each = arguments[index]
+            facts[index] = each.shape, each.stride(), each.dtype, (device := each.device)
         if device is None:
             facts.append(device := _current_device())
         plan = self._plans.get(key := tuple(facts))
         layouts = plan.layouts if plan else self._checked_layouts(self._named(arguments))
-        tensors, addresses, outputs = [], [], []
+        tensors, addresses = [], []
+        outputs: list[Any] = []
         for number, (buffer, place, alignment) in enumerate(self._sources):
             if place is None:
                 outputs.append(tensor := buffer.new(layouts[number], device))
