@@ -64,6 +64,25 @@ class _Redirect(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         return func(*map(moved, args), **{name: moved(value) for name, value in (kwargs or {}).items()})
 
 
+class _SkipValues(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """Leaves out the commonest ways to fill a tensor that has no values. PyTorch would import SymPy for them."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        target = args[0] if args else kwargs.get("tensor")
+        fills = func is torch.Tensor.normal_ or getattr(func, "__module__", "") == "torch.nn.init"
+        if fills and torch.is_tensor(target) and target.is_meta:
+            return target
+        if func in (torch.tril, torch.triu) and args and target.is_meta and "out" not in kwargs:
+            return torch.empty(target.shape, dtype=target.dtype, device="meta")
+        if kwargs.keys() <= {"dtype"} and args:
+            if func is torch.randn:
+                return torch.empty(*args, **kwargs)
+            if func is torch.randint:
+                return torch.empty(args[-1], dtype=kwargs.get("dtype") or torch.int64)
+        return func(*args, **kwargs)
+
+
 @contextlib.contextmanager
 def on_device(device: Any) -> Iterator[None]:
     """Make the block's new tensors on this device, also where the code names a GPU and there is none."""
@@ -89,6 +108,13 @@ class Problem:
         self._has_terms = terms is not None
         self._built: tuple[int, Any] | None = None
 
+    @contextlib.contextmanager
+    def _on(self, device: str) -> Iterator[None]:
+        """Make tensors on a device. Until the weights are known, the importer watches how each is filled."""
+        may_skip = device == "meta" and "weights" in self.terms
+        with on_device(device), _SkipValues() if may_skip else contextlib.nullcontext():
+            yield
+
     def cast(self, value: Any) -> Any:
         """Return a value in the task's precision, if it is a tensor of floats."""
         dtype = FLOATS.get(self.terms["precision"])
@@ -106,7 +132,7 @@ class Problem:
     def build(self, seed: int = 0, device: str = "cpu") -> Any:
         """Return a new model, seeded before `get_init_inputs` and again before its constructor."""
         given = [each.to(device) if torch.is_tensor(each) else each for each in self.init_inputs(seed)]
-        with seeded(seed), on_device(device), torch.no_grad():
+        with seeded(seed), self._on(device), torch.no_grad():
             return self.names["Model"](*given).train(self.terms["mode"] == "train")
 
     @functools.cached_property
@@ -125,7 +151,7 @@ class Problem:
     def _template(self) -> list[Any]:
         with seeded(0):
             try:
-                with on_device("meta"):
+                with self._on("meta"):
                     return list(self.names["get_inputs"]())
             except (RuntimeError, TypeError):  # It looks at the values that it draws.
                 with on_device("cpu"):
