@@ -76,6 +76,7 @@ class Repairer:
         self._notes: list[str] = []
         self._errors: dict[str, dict[str, Errors]] = {}
         """The baseline's, by value set and output."""
+        self._uses: dict[tuple[str, tuple[Buffer, ...]], float] = {}
 
     @property
     def repairs(self) -> Repairs | None:
@@ -106,6 +107,11 @@ class Repairer:
                 _HIDDEN_NOTE if case.purpose == "holdout" else _note(stated, repair, fit.reasons)
             )
         return repaired(stated, repair)
+
+    def known_use(self, case: Case, values: ValueSet) -> float | None:
+        """Return the baseline's use of a case's tolerances on these values, if settling it has measured that."""
+        has_bias_limit = any(buffer.max_bias < 1 for buffer in case.buffers)
+        return None if has_bias_limit else self._uses.get((values.key, case.buffers))
 
     def leave_out(self, case: Case) -> bool:
         """Leave a holdout that cannot be passed out of the audit, if the task allows that."""
@@ -240,6 +246,7 @@ class Repairer:
                 for b in case.buffers
                 if b.is_written
             }
+            self._uses[values.key, case.buffers] = max(e.used for e in self._errors[values.key].values())
         return self._errors[values.key]
 
     def _tightened(self, case: Case, buffer: Buffer, floors: _Floors, sizes: np.ndarray) -> Buffer:

@@ -56,7 +56,7 @@ class Calibrate:
         for case in cases:
             try:
                 case = repairer.settle(case) if repairer else case
-                sets, case_used = self._draw(runner, reference, case)
+                sets, case_used = self._draw(runner, reference, repairer, case)
                 plan = self._gate_baseline(runner, case, sets)
                 if case.purpose == "holdout":
                     continue
@@ -103,7 +103,9 @@ class Calibrate:
                 raise Failed(case, failure, "baseline")
         return program.plan
 
-    def _draw(self, runner: Runner, reference: Reference, case: Case) -> tuple[list[ValueSet], float]:
+    def _draw(
+        self, runner: Runner, reference: Reference, repairer: Repairer | None, case: Case
+    ) -> tuple[list[ValueSet], float]:
         """Stores the case's sets, and returns the practice ones with the baseline's use of the tolerance."""
         if case.purpose == "holdout" and needs_one_set(runner, case):
             return self._draw_hidden(reference, case)
@@ -114,7 +116,10 @@ class Calibrate:
                 values = reference.draw(case)
                 if (pool, number) == (PRACTICE, 0):
                     self._require_repeatable(reference, case, values)
-                used = max(used, self._require_headroom(reference, case, values))
+                own = repairer.known_use(case, values) if repairer else None
+                if own is None or own > HEADROOM:
+                    own = self._require_headroom(reference, case, values)
+                used = max(used, own)
                 runner.write_set(self.folder / pool, case, number, values)
         return runner.read_pool(self.folder / PRACTICE, case), used
 

@@ -1,5 +1,6 @@
 import pytest
 
+from harness.check.reference import Reference
 from harness.jobs.evaluate import Evaluate
 from harness.model.errors import TaskError
 from tests.harness.seeded.support import calibrate, kernel, write_task
@@ -137,3 +138,18 @@ def test_a_holdout_that_the_baseline_fails_is_left_out(lock):
     found, task, _ = lock(body="y[i] = w[0] * fabsf(x[i]) + w[1];", holdout="normal(0, 1)")
     assert task.holdout_cases == ()
     assert any("Holdout case 1 is left out" in warning for warning in found.warnings)
+
+
+@pytest.mark.parametrize(("factor", "runs"), [(1.0, 1), (1e-9, 2)])
+def test_the_baseline_is_measured_again_only_for_a_changed_tolerance(lock, monkeypatch, factor, runs):
+    answer, keys = Reference.baseline_answer, []
+
+    def counted(self, baseline, case, values):
+        keys.append(values.key)
+        return answer(self, baseline, case, values)
+
+    monkeypatch.setattr(Reference, "baseline_answer", counted)
+    found, task, _ = lock(f"x / 3 * {factor}", f"y[i] = x[i] * 0.33333f * {factor}f;")
+    assert 0 < found.tolerance_used < 0.5
+    assert (task.cases[0].buffers[-1].atol < 1e-4) == (runs == 2)
+    assert keys.count(keys[-1]) == runs
