@@ -33,7 +33,7 @@ from harness.model.profile import Profiled
 from harness.model.regression import RegressionResult, RegressionTerms
 from harness.model.sweep import Sweep
 from harness.orchestration.auditing import open_audit
-from harness.orchestration.building import Builder
+from harness.orchestration.building import ARTIFACTS, Builder
 from harness.orchestration.evaluating import run_evaluation
 from harness.orchestration.locking import lock_task, require_room, time_vendor
 from harness.orchestration.sweeping import Sweeper
@@ -74,7 +74,7 @@ class Referee:
         self.store = store.resolve()
         devices = resolve_devices(device, on_cluster=bool(ray))
         self.devices = DeviceQueue(Fleet(functools.partial(open_devices, devices, self.store, ray, spare)))
-        compilers = Compilers(self.store / "artifacts", precompiled and precompiled.resolve(), builders)
+        compilers = Compilers(self.store / ARTIFACTS, precompiled and precompiled.resolve(), builders)
         self._builder = Builder(
             self.store, self.devices, compilers, self.compile_timeout_s, not unconfined, self.host_limit_s
         )
@@ -136,6 +136,8 @@ class Referee:
         if not (compiled.artifact and compiled.artifact.host):
             return compiled
         rehearsal = self.devices.call(Rehearse(self.eval_context(lock), compiled.artifact), Rehearsal)
+        if rehearsal.built:
+            self._builder.replace(compiled := rehearsal.completed(compiled))
         return rehearsal.applied_to(compiled)
 
     def artifact(self, lock: LockedTask, source: str) -> Artifact:

@@ -22,6 +22,16 @@ class Rehearsal(Frozen):
     kernels: dict[str, Kernel] = {}  # noqa: RUF012 (pydantic copies defaults)
     """Its own kernels that ran on the scored cases."""
     busy_s: float
+    built: dict[str, bytes] | None = None
+    """All its extensions, if it asked for some that building it had not made."""
+
+    def completed(self, compiled: Compiled) -> Compiled:
+        """Return a build with those extensions."""
+        assert compiled.artifact
+        if not (compiled.artifact.host and self.built):
+            return compiled
+        host = compiled.artifact.host.model_copy(update={"built": self.built})
+        return compiled.model_copy(update={"artifact": compiled.artifact.model_copy(update={"host": host})})
 
     def applied_to(self, compiled: Compiled) -> Compiled:
         assert compiled.artifact
@@ -52,6 +62,10 @@ class Rehearse:
 
     def run(self, worker: WorkerContext) -> Rehearsal:
         runner = Runner(worker.device, self.context.task)
+        rehearsal = self._record(worker, runner)
+        return rehearsal.model_copy(update={"built": runner.recorder.built_late.get(self.candidate.key)})
+
+    def _record(self, worker: WorkerContext, runner: Runner) -> Rehearsal:
         work = [
             (c, runner.read_pool(self.context.values_folder / PRACTICE, c)[0])
             for c in runner.task.visible_cases

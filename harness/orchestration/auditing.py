@@ -9,6 +9,7 @@ from pathlib import Path
 
 from harness.jobs.audit import AuditLeader, DrawForAudit, Drawn
 from harness.jobs.context import EvalContext
+from harness.jobs.head_start import HeadStart
 from harness.model.artifact import Artifact
 from harness.model.audit import Audit
 from harness.model.locked_task import LockedTask
@@ -72,9 +73,10 @@ class Auditor:
 @contextlib.contextmanager
 def open_audit(builder: Builder, lock: LockedTask, name: str) -> Iterator[Auditor]:
     """Draw new values into the store's folder `audits/NAME`, and remove them afterwards."""
+    context, folder = builder.eval_context(lock), builder.store / "audits" / name
+    builder.devices.fleet.prepare_spares(HeadStart.of(context.task, context.baseline))
     # One to draw, one to audit, and one for the vendor call.
     builder.devices.fleet.expect(3 if lock.vendor and lock.vendor.speedup else 2)
-    context, folder = builder.eval_context(lock), builder.store / "audits" / name
     job = DrawForAudit(context, builder.reference(context.task), folder)  # Else it would queue behind nvcc.
     shutil.rmtree(folder, ignore_errors=True)
     # nvcc works while the values are drawn and the leader is checked. Only a measured leader waits for it.

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cachetools import LRUCache, cachedmethod
 
+from harness.compile import cache
 from harness.compile.languages import language_of
 from harness.compile.source import clean_source
 from harness.jobs.context import EvalContext
@@ -25,6 +26,8 @@ from harness.workers.compilers import CompileJob, Compilers, HostJob, NvccJob
 from harness.workers.fleet import DeviceQueue
 
 IDLE_KERNEL = Path(__file__).with_name("idle.cu")
+ARTIFACTS = "artifacts"
+"""The store's folder of cached builds."""
 _RECENT_BYTES = 128 << 20
 
 
@@ -95,6 +98,14 @@ class Builder:
         if compiled.artifact is None:
             raise MachineError(f"A kernel that compiled before no longer does: {_errors(compiled)}")
         return compiled.artifact
+
+    def replace(self, compiled: Compiled) -> None:
+        """Cache a build in place of the earlier one with its key."""
+        assert compiled.artifact
+        cache.store(self.store / ARTIFACTS, compiled)
+        with self.recent_lock:
+            for stale in [key for key, each in self.recent.items() if each.key == compiled.artifact.key]:
+                del self.recent[stale]
 
     def rebuild_with_nvcc(self, task: Task, original: Artifact) -> Compiled:
         """Build one of a task's kernels again with nvcc. Without an artifact, the diagnostic says why."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from harness.common.file_locks import file_lock
 from harness.common.files import write_atomically
 from harness.jobs.calibrate import Calibrate
+from harness.jobs.head_start import HeadStart
 from harness.model.device import DeviceInfo
 from harness.model.errors import MachineError, TaskError, UnsupportedError
 from harness.model.locked_task import Calibration, LockedTask
@@ -90,6 +91,7 @@ def _calibrate(builder: Builder, stored: StoredTask, values: Path) -> LockedTask
     probes = (
         builder.compile_source(ceilings.SOURCE.read_text()).artifact if device.traits.is_hardware else None
     )
+    builder.devices.fleet.prepare_spares(HeadStart.of(task, baseline))  # For its audit, or the next task.
     # A worker of its own, so that no answer is left in memory that a candidate will be given.
     job = Calibrate(task, baseline, builder.reference(task), probes, values)
     found = builder.devices.call_fresh(job, Calibration)

@@ -27,10 +27,9 @@ from harness.record.inside.preloads import BUILDS_EXTENSIONS
 from harness.record.native import find_nvcc
 from harness.record.needs import what_is_lacking
 from harness.record.nvcc_options import asked_options, nvcc_options
-from harness.record.visits import Cell
+from harness.record.visits import MOST_BUILT_BYTES, Cell
 from harness.task.signature import parse_signature
 
-MOST_BUILT_BYTES = 64 << 20
 ENTRY_UNIT = Path(__file__).with_name("entry.cu")
 LIBRARY_HEADERS = {
     "cublas": r"cublas(?:_v2)?\.h",
@@ -249,15 +248,10 @@ def extension_errors(failure: Failure, source: str) -> tuple[list[CompilerMessag
 
 
 def _libraries(cell: Cell) -> dict[str, bytes]:
-    built, room = {}, MOST_BUILT_BYTES
-    for path in sorted((cell.folder / BUILT).glob("*"))[:64]:
-        if re.fullmatch(r"\w+\.(?:so|failed)", path.name, re.ASCII) and path.is_file():
-            built[path.name] = _read(path, room + 1)
-            room -= len(built[path.name])
-            if room < 0:
-                raise _Failed.at(
-                    f"The build made over {MOST_BUILT_BYTES >> 20} MiB of libraries. Use fewer templates."
-                )
+    if (built := cell.libraries()) is None:
+        raise _Failed.at(
+            f"The build made over {MOST_BUILT_BYTES >> 20} MiB of libraries. Use fewer templates."
+        )
     return built
 
 

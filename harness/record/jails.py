@@ -1,11 +1,13 @@
 """Makes the jails that host code runs in, and keeps some started, since importing PyTorch takes seconds.
 
 A spare jail is an ordinary one, with a new folder of its own. It has met no candidate and no values, has not started
-CUDA, and sleeps until it is taken. It then serves one visit.
+CUDA, and sleeps until it is taken. It then serves one visit, of any task whose headers are few enough to be copied
+into that folder.
 """
 
 import atexit
 import contextlib
+import dataclasses
 import functools
 import os
 import shutil
@@ -31,6 +33,8 @@ MOST_SPARES = 3
 """In one worker."""
 SPARE_S = 900.0
 """How long a spare waits to be taken."""
+HEADERS = "include"
+"""In a jail's folder, the copy of a task's headers."""
 _ANY_DISK_BYTES = 1 << 60
 _START = "from harness.record.inside.main import main; main()"
 
@@ -41,6 +45,7 @@ class Setting:
 
     arch: str
     include_dirs: tuple[Path, ...]
+    """Those that it reads in place."""
     is_confined: bool
     gpu: tuple[tuple[str, str], ...] = ()
     """The environment that selects the GPU, if it may use one."""
@@ -52,7 +57,7 @@ class Setting:
         toolkit, environment = _toolkit()
         number = arch_number(self.arch)
         environment |= {
-            "CPATH": os.pathsep.join(map(str, self.include_dirs)),
+            "CPATH": os.pathsep.join(map(str, self.include_dirs or [folder / HEADERS])),
             "TORCH_CUDA_ARCH_LIST": f"{number // 10}.{number % 10}{'a' * self.arch.endswith('a')}",
             "TORCH_EXTENSIONS_DIR": str(folder / "extensions"),
             "TORCHINDUCTOR_COMPILE_THREADS": "1",
@@ -88,23 +93,27 @@ class NewJail:
             self._undo.callback(self._visitor.close)
         return self._visitor
 
+    def without_gpu(self) -> Jail:
+        """Return a jail in the same folder that cannot reach the GPU."""
+        return dataclasses.replace(self._setting, gpu=()).jail(self.jail.folder)
+
     def close(self) -> None:
         self._undo.close()
 
 
-_spares: dict[object, NewJail] = {}
+_Kind = tuple[Setting, tuple[int, ...]]
+_spares: dict[_Kind, NewJail] = {}
 """The oldest first."""
 
 
 def take_jail(setting: Setting) -> NewJail:
-    """Return a jail that nothing has used. If it has libraries to import, also start the next one like it."""
+    """Return a jail that nothing has used. If it has libraries to import, also start the next one like it.
+
+    Its process may have loaded only the first of the preloads.
+    """
     if not setting.preloads:
         return NewJail(setting)
-    if bytecode_folder():
-        _compile_ahead(setting.preloads)
-    # Landlock's rights are over a folder itself, not over a later one of its name.
-    key = setting, *(folder.stat().st_ino for folder in setting.include_dirs if folder.exists())
-    taken = _spares.pop(key, None)
+    taken = _spares.pop(_kind(setting), None) or _spares.pop(_kind(setting, 1), None)
     if taken and not taken.jail.folder.exists():  # Something has tidied the temporary folder.
         taken.close()
         taken = None
@@ -113,12 +122,27 @@ def take_jail(setting: Setting) -> NewJail:
         undo.callback(taken.close)
         taken.visitor()
         undo.pop_all()
+    start_spare(setting)
+    return taken
+
+
+def start_spare(setting: Setting) -> None:
+    """Have a jail of this setting wait to be taken. If it cannot be started, the next candidate is only slower."""
+    if bytecode_folder():
+        _compile_ahead(setting.preloads)
+    if (kind := _kind(setting)) in _spares:
+        return
     if len(_spares) >= MOST_SPARES:
         _spares.pop(next(iter(_spares))).close()
-    with contextlib.suppress(MachineError, OSError):  # The next candidate is only slower.
-        _spares[key] = NewJail(setting)
-        _spares[key].visitor()
-    return taken
+    with contextlib.suppress(MachineError, OSError):
+        _spares[kind] = NewJail(setting)
+        _spares[kind].visitor()
+
+
+def _kind(setting: Setting, preloads: int | None = None) -> _Kind:
+    # Landlock's rights are over a folder itself, not over a later one of its name.
+    inodes = tuple(folder.stat().st_ino for folder in setting.include_dirs if folder.exists())
+    return dataclasses.replace(setting, preloads=setting.preloads[:preloads]), inodes
 
 
 @atexit.register

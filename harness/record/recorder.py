@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import itertools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,9 +23,10 @@ from harness.model.buffers import Buffer, Scalars
 from harness.model.failure import Failure
 from harness.model.recording import Recording, Span
 from harness.record.building import extension_errors
+from harness.record.jails import start_spare
 from harness.record.native import cuda_headers, native_library, nvcc_headers
 from harness.record.reader import LogReader, Refused
-from harness.record.visits import Cell, Report
+from harness.record.visits import Cell, Report, setting_for
 
 if TYPE_CHECKING:
     from harness.model.dtypes import Array
@@ -36,6 +38,8 @@ _CACHED_BYTES = 2 << 30
 _SCENE_S = 10.0
 """What each scene adds to the time limit of the whole visit."""
 _LIBRARY = "bench.so"
+_MOST_LATE_BUILDS = 8
+_Scenes = Sequence[Mapping[str, object]]
 
 
 @dataclass(frozen=True)
@@ -86,7 +90,24 @@ class Recorder:
         self._include_dirs, self._launch_timeout_s = include_dirs, launch_timeout_s
         self._known: dict[tuple[str, str], Recordings | Setback] = {}
         self.busy_s = 0.0
-        """How long the jail has held the device."""
+        """How long the jail has held the device, or has kept this worker waiting for a build."""
+        self.built_late: dict[str, dict[str, bytes]] = {}
+        """By an artifact's key, all its extensions, if recording it needed some that building it had not made."""
+
+    def expect(self, artifact: Artifact) -> None:
+        """Start a jail for host code that is like this artifact's."""
+        assert artifact.host
+        loan = self._device.loan()
+        setting = setting_for(
+            artifact.source,
+            artifact.host,
+            artifact.arch,
+            self._include_dirs,
+            loan.gpu_environment,
+            loan.libraries,
+        )
+        if setting.preloads:
+            start_spare(setting)
 
     def record(self, artifact: Artifact, subjects: Sequence[Subject]) -> Recordings | Setback:
         """Record all the subjects that need it in one jail, and return the result for the first.
@@ -109,7 +130,8 @@ class Recorder:
         self, artifact: Artifact, work: Sequence[tuple[Subject, Sequence[Values]]]
     ) -> Iterator[list[Values] | Setback]:
         """Call the host code, unwatched, on each subject's sets of inputs in turn, and yield their outputs."""
-        with self._cell(artifact) as cell:
+
+        def furnish(cell: Cell) -> _Scenes:
             scenes = [
                 _scene(subject, self._device.layouts(subject.buffers)["open"], _store(cell, f"{n}", sets))
                 for n, (subject, sets) in enumerate(work)
@@ -118,8 +140,10 @@ class Recorder:
                 cell.feed.expect(
                     number, len(sets), [buffer for buffer in subject.buffers if buffer.is_written]
                 )
-            data_bytes = sum(len(sets) * sum(b.nbytes for b in subject.buffers) for subject, sets in work)
-            report = self._visit(artifact, cell, "live", scenes, 2 * data_bytes)
+            return scenes
+
+        data_bytes = sum(len(sets) * sum(b.nbytes for b in subject.buffers) for subject, sets in work)
+        with self._visited(artifact, "live", furnish, 2 * data_bytes) as (cell, report):
             for number, (subject, sets) in enumerate(work):
                 if report.failure and number >= min(report.last_scene, len(work) - 1):
                     yield _setback(report, artifact)
@@ -131,18 +155,20 @@ class Recorder:
         distinct = [
             list({tuple(spans.items()): spans for spans in each.values()}.values()) for each in layouts
         ]
-        with self._cell(artifact) as cell:
+
+        def furnish(cell: Cell) -> _Scenes:
             scenes = []
             for number, subject in enumerate(subjects):
                 self._heartbeat(900)
                 files = _store(cell, f"{number}", [{**subject.draw_decoys(), **subject.statics}])
                 scenes += [_scene(subject, spans, files) for spans in distinct[number]]
-            report = self._visit(
-                artifact, cell, "record", scenes, 8 * sum(b.nbytes for s in subjects for b in s.buffers)
-            )
+            return scenes
+
+        data_bytes = sum(buffer.nbytes for subject in subjects for buffer in subject.buffers)
+        with self._visited(artifact, "record", furnish, 8 * data_bytes) as (cell, report):
             host_times = [note.host_ms for note in report.notes if note.host_ms is not None]
             if report.failure:
-                del host_times[len(scenes) - 1 :]
+                del host_times[sum(map(len, distinct)) - 1 :]
             with contextlib.ExitStack() as files_open:
                 try:
                     reader = LogReader(
@@ -159,25 +185,45 @@ class Recorder:
                 except OSError:
                     yield _setback(report, artifact)
 
-    def _cell(self, artifact: Artifact) -> contextlib.AbstractContextManager[Cell]:
+    @contextlib.contextmanager
+    def _visited(
+        self, artifact: Artifact, mode: str, furnish: Callable[[Cell], _Scenes], data_bytes: int
+    ) -> Iterator[tuple[Cell, Report]]:
+        """Give a cell whose visit is over, with its report.
+
+        Some code builds an extension only once it sees a GPU, or at its first call. Its visit then ends, the
+        extension is built while others may use the device, and a new jail starts over.
+        """
         assert artifact.host
-        loan = self._device.loan()
-        return Cell.of(
-            artifact.source,
-            artifact.host,
-            artifact.arch,
-            self._include_dirs,
-            loan.gpu_environment,
-            loan.libraries,
-        )
+        loan, left_s = self._device.loan(), artifact.host.limit_s
+        built, awaited = self.built_late.get(artifact.key, artifact.host.built), None
+        may_put_off = True
+        for builds in itertools.count(1):
+            host = artifact.host.model_copy(update={"built": built})
+            with Cell.of(
+                artifact.source, host, artifact.arch, self._include_dirs, loan.gpu_environment, loan.libraries
+            ) as cell:
+                order = {"mode": mode, "may_put_off": may_put_off, "awaited": awaited}
+                report = self._visit(artifact, cell, order, furnish(cell), data_bytes)
+                if not (may_put_off and report.failure and cell.wants_a_build):
+                    yield cell, report
+                    return
+                self._heartbeat(left_s + 120)
+                started = time.perf_counter()
+                failure = cell.build_wanted(left_s, data_bytes)
+                self.busy_s += (spent_s := time.perf_counter() - started)
+                if failure:
+                    yield cell, replace(report, failure=failure)
+                    return
+                found, left_s = cell.libraries() or {}, left_s - spent_s
+            awaited = next((Path(name).stem for name in found if name not in built), None)
+            may_put_off = bool(awaited) and builds < _MOST_LATE_BUILDS and left_s > 0
+            built = found or built
+            if mode == "record":  # A live jail has met real inputs, which nothing may carry to a recording.
+                self.built_late[artifact.key] = built
 
     def _visit(
-        self,
-        artifact: Artifact,
-        cell: Cell,
-        mode: str,
-        scenes: Sequence[Mapping[str, object]],
-        data_bytes: int,
+        self, artifact: Artifact, cell: Cell, terms: Mapping[str, object], scenes: _Scenes, data_bytes: int
     ) -> Report:
         loan, is_hardware = self._device.loan(), self._device.info.traits.is_hardware
         self._heartbeat(300)
@@ -187,7 +233,7 @@ class Recorder:
         (cell.folder / _LIBRARY).write_bytes(library)
         seconds = cell.host.limit_s + len(scenes) * _SCENE_S
         order: dict[str, object] = {
-            "mode": mode,
+            **terms,
             "bench": loan.bench,
             "library": str(cell.folder / _LIBRARY),
             "scenes": scenes,

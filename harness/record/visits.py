@@ -1,8 +1,12 @@
 """Sets a candidate up in a jail, runs the jailed process, and says what went wrong in it."""
 
 import contextlib
+import itertools
 import json
+import re
+import shutil
 import signal
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,9 +19,9 @@ from harness.compile.languages import split_files
 from harness.model.artifact import HostCode
 from harness.model.bench import ORDER
 from harness.model.failure import Failure
-from harness.record.inside.entry import BUILT, GO, READY, REPORT, SOURCES
+from harness.record.inside.entry import BUILT, GO, READY, REPORT, SOURCES, WANTED
 from harness.record.inside.preloads import preloads
-from harness.record.jails import MEMORY_BYTES, PROCESSES, NewJail, Setting, take_jail
+from harness.record.jails import HEADERS, MEMORY_BYTES, PROCESSES, NewJail, Setting, take_jail
 from harness.sandbox.jail import Ended, Limits
 
 if TYPE_CHECKING:
@@ -28,6 +32,10 @@ DISK_BYTES = 2 << 30
 _START_S = 240.0
 _LONGEST_WAIT_S = 86400.0
 _REPORT_BYTES = 4 << 20
+MOST_BUILT_BYTES = 64 << 20
+_MOST_LIBRARIES = 64
+_MOST_COPIED_FILES, _MOST_COPIED_BYTES = 64, 1 << 20
+_BUILD_WANTED = "from harness.record.inside.extensions import build_wanted; build_wanted()"
 
 
 class Note(BaseModel):
@@ -57,6 +65,30 @@ class Report:
         return max((note.scene for note in self.notes if note.scene is not None), default=0)
 
 
+def setting_for(
+    source: str,
+    host: HostCode,
+    arch: str,
+    include_dirs: Sequence[Path],
+    gpu: Mapping[str, str] | None = None,
+    read: Sequence[Path] = (),
+) -> Setting:
+    """Return the setting of a candidate's jail. `gpu` is the environment that selects the GPU, if it may use one."""
+    text = "\n".join(text for name, text in split_files(source).items() if name.endswith(".py"))
+    first = preloads(text, bool(gpu)) if host.language == "python" else ()
+    in_place = () if first and _are_few(include_dirs) else (*include_dirs,)
+    return Setting(arch, in_place, host.is_confined, (*(gpu or {}).items(),), (*read,), first)
+
+
+def _are_few(include_dirs: Sequence[Path]) -> bool:
+    """Return whether these are one small folder. Headers in several may name each other by relative paths."""
+    if len(include_dirs) != 1 or not include_dirs[0].is_dir():
+        return False
+    found = itertools.islice(include_dirs[0].rglob("*"), _MOST_COPIED_FILES + 1)
+    sizes = [path.lstat().st_size for path in found]
+    return len(sizes) <= _MOST_COPIED_FILES and sum(sizes) <= _MOST_COPIED_BYTES
+
+
 @dataclass(frozen=True)
 class Cell:
     """A jail's folder, with one candidate's files and libraries in it."""
@@ -65,6 +97,7 @@ class Cell:
     host: HostCode
     files: Sequence[str]
     feed: "Feed"
+    preloads: Sequence[str]
 
     @classmethod
     @contextlib.contextmanager
@@ -77,25 +110,21 @@ class Cell:
         gpu: Mapping[str, str] | None = None,
         read: Sequence[Path] = (),
     ) -> Iterator["Cell"]:
-        """Give a new folder that nothing else has used, and remove it afterwards.
-
-        `gpu` is the environment that selects the GPU, for a jail that may use one.
-        """
+        """Give a new folder that nothing else has used, and remove it afterwards."""
         from harness.record.feed import Feed  # It loads NumPy, which a server starts without.
 
-        files = split_files(source)
-        text = "\n".join(text for name, text in files.items() if name.endswith(".py"))
-        first = preloads(text, bool(gpu)) if host.language == "python" else ()
-        setting = Setting(arch, (*include_dirs,), host.is_confined, (*(gpu or {}).items(),), (*read,), first)
+        files, setting = split_files(source), setting_for(source, host, arch, include_dirs, gpu, read)
         with contextlib.closing(take_jail(setting)) as made, contextlib.ExitStack() as pipes:
             folder = made.jail.folder
             (folder / BUILT).mkdir()
+            if include_dirs and not setting.include_dirs:
+                shutil.copytree(include_dirs[0], folder / HEADERS, symlinks=True)
             for file, text in files.items():
                 (folder / SOURCES / file).parent.mkdir(parents=True, exist_ok=True)
                 (folder / SOURCES / file).write_text(text, encoding="utf-8")
             for file, content in host.built.items():
                 (folder / BUILT / file).write_bytes(content)
-            yield cls(made, host, list(files), Feed(folder, pipes))
+            yield cls(made, host, list(files), Feed(folder, pipes), setting.preloads)
 
     @property
     def folder(self) -> Path:
@@ -107,6 +136,29 @@ class Cell:
         ended = self.made.jail.run(command, limits)
         return ended, _limit_passed(ended, limits)
 
+    def libraries(self) -> dict[str, bytes] | None:
+        """Return what has been built, by file name, or None if that is over `MOST_BUILT_BYTES`."""
+        built, room = {}, MOST_BUILT_BYTES
+        for path in sorted((self.folder / BUILT).glob("*"))[:_MOST_LIBRARIES]:
+            if re.fullmatch(r"\w+\.(?:so|failed)", path.name, re.ASCII) and path.is_file():
+                with path.open("rb") as file:
+                    built[path.name] = file.read(room + 1)
+                room -= len(built[path.name])
+                if room < 0:
+                    return None
+        return built
+
+    @property
+    def wants_a_build(self) -> bool:
+        """Whether the last visit ended for want of a PyTorch extension."""
+        return (self.folder / WANTED).exists()
+
+    def build_wanted(self, seconds: float, data_bytes: int) -> Failure | None:
+        """Build that extension with no GPU, and return any limit that the build passed."""
+        limits = Limits(seconds, MEMORY_BYTES, DISK_BYTES + data_bytes, PROCESSES)
+        ended = self.made.without_gpu().run([sys.executable, "-P", "-c", _BUILD_WANTED], limits)
+        return _limit_passed(ended, replace(limits, seconds=self.host.limit_s))
+
     def visit(
         self,
         order: Mapping[str, object],
@@ -117,7 +169,9 @@ class Cell:
         """Have the jailed process carry out an order. `borrow` holds the device, from when it is needed to the end."""
         host = self.host
         order = {"language": host.language, "parameters": host.parameters, "files": self.files, **order}
-        (self.folder / ORDER).write_text(json.dumps({"host_s": host.limit_s, **order}))
+        (self.folder / ORDER).write_text(
+            json.dumps({"host_s": host.limit_s, "preloads": self.preloads, **order})
+        )
         with contextlib.ExitStack() as borrowed:
 
             def escort(ends_within: Callable[[float], bool]) -> None:

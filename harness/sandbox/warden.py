@@ -32,6 +32,9 @@ _SIGACTION = struct.Struct("PL")  # How it starts: the handler and the flags.
 
 
 def main() -> None:
+    # Linux may share the CPU among sessions first, and this is a new one. It would then ignore our caller's niceness.
+    with contextlib.suppress(OSError):
+        Path("/proc/self/autogroup").write_text(str(os.nice(0)))
     fields = receive(_LIFELINE)
     order = Order(**fields | {"limits": Limits(**fields["limits"])})
     try:

@@ -17,6 +17,7 @@ from harness.model.artifact import Artifact, Compiled
 from harness.record.building import HostBuild
 from harness.workers.fair_queue import FairQueue
 from harness.workers.pool import Pool
+from harness.workers.process import NICENESS
 
 _MOST_SHARED = 8
 _MOST_WORKERS = 16
@@ -80,10 +81,14 @@ class Compilers:
     def __init__(self, cache: Path, precompiled: Path | None, shared: int | None = None) -> None:
         self._setup = functools.partial(_Workshop, cache, precompiled)
         self._cores = len(os.sched_getaffinity(0)) - 1  # One is left to the device.
-        self._shared = [Pool(self._setup) for _ in range(shared or max(2, min(self._cores, _MOST_SHARED)))]
+        self._shared = [self._pool() for _ in range(shared or max(2, min(self._cores, _MOST_SHARED)))]
         self._queue = FairQueue(self._shared)
         self._extra: list[Pool] = []
         self._sweeping = threading.Lock()
+
+    def _pool(self) -> Pool:
+        """Return a worker that gives way to the device's, since others may be waiting for the GPU that it holds."""
+        return Pool(self._setup, niceness=2 * NICENESS)
 
     def warm_up(self) -> None:
         """Start one worker, so that the first compile does not wait for it."""
@@ -135,7 +140,7 @@ class Compilers:
             yield ()
             return
         try:
-            self._extra = [Pool(self._setup) for _ in range(count)]
+            self._extra = [self._pool() for _ in range(count)]
             yield self._extra
         finally:
             for pool in self._extra:

@@ -12,7 +12,7 @@ from harness.model.device import DeviceInfo, Model, model_of
 from harness.model.errors import MachineError
 from harness.workers.context import Describe
 from harness.workers.fair_queue import FairQueue
-from harness.workers.pool import Pool
+from harness.workers.pool import Pool, Preparation
 from harness.workers.process import Job, Reply
 
 _log = logging.getLogger(__name__)
@@ -97,6 +97,12 @@ class Fleet:
         for pool in self.pools:
             if isinstance(pool, Pool):  # A cluster's workers start themselves.
                 pool.warm_up()
+
+    def prepare_spares(self, preparation: Preparation | None) -> None:
+        """Have each local spare that is started from now on do this while it waits."""
+        for pool in self.pools:
+            if isinstance(pool, Pool):
+                pool.prepare_spares(preparation)
 
     def expect(self, jobs: int) -> None:
         """Start workers for so many fresh jobs that are about to come, if it is known which pool gets them."""

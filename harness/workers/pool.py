@@ -3,19 +3,28 @@
 import functools
 import threading
 from collections.abc import Callable
+from typing import Any
 
 from harness.common.processes import Heartbeat
 from harness.model.errors import MachineError
 from harness.workers.process import NICENESS, Job, Reply, Worker
 
+Setup = Callable[[Heartbeat], object]
+Preparation = Callable[[Any], None]
+"""What a spare does, with what its setup returned, before it is given a job."""
+
+
+def _set_up(setup: Setup, preparation: Preparation, heartbeat: Heartbeat) -> object:
+    preparation(resource := setup(heartbeat))
+    return resource
+
 
 class Pool:
     """Runs jobs in local worker processes: a long-lived warm one, or a fresh one for a single job."""
 
-    def __init__(
-        self, setup: Callable[[Heartbeat], object], *, keep_spare: bool = False, niceness: int = NICENESS
-    ) -> None:
-        self._start, self._keep_spare = functools.partial(Worker, setup, niceness), keep_spare
+    def __init__(self, setup: Setup, *, keep_spare: bool = False, niceness: int = NICENESS) -> None:
+        self._setup, self._niceness, self._keep_spare = setup, niceness, keep_spare
+        self._spare_setup = setup
         self._turn = threading.Lock()
         self._state = threading.RLock()
         self._warm: Worker | None = None
@@ -30,11 +39,18 @@ class Pool:
                 self._warm = self._take()
             return self._warm
 
+    def prepare_spares(self, preparation: Preparation | None) -> None:
+        """Have each spare that is started from now on do this while it waits."""
+        self._spare_setup = (
+            functools.partial(_set_up, self._setup, preparation) if preparation else self._setup
+        )
+
     def expect(self, jobs: int) -> None:
         """Start workers now for so many calls of `call_fresh` that are about to come, if spares are kept."""
         with self._state:
             if self._keep_spare and not self._closed:
-                self._spares += [self._start() for _ in range(jobs - len(self._spares))]
+                missing = jobs - len(self._spares)
+                self._spares += [Worker(self._spare_setup, self._niceness) for _ in range(missing)]
 
     def call(self, job: Job[Reply], reply_type: type[Reply]) -> Reply:
         """Run the job in the warm worker, after those that came before it."""
@@ -64,6 +80,7 @@ class Pool:
         """Return an unused worker, the oldest spare if one is alive, and see that another is on its way."""
         if self._closed:
             raise MachineError("The server is shutting down.")
-        worker, *self._spares = [each for each in self._spares if each.is_alive] or [self._start()]
+        alive = [each for each in self._spares if each.is_alive]
+        worker, *self._spares = alive or [Worker(self._setup, self._niceness)]
         self.expect(1)
         return worker

@@ -8,6 +8,8 @@ READY, GO = "ready", "go"
 """The process makes the first file when it needs the device, and waits for the second."""
 BUILT = "built"
 """The folder with the shared libraries that building made."""
+WANTED = "wanted.json"
+"""The process leaves this file if it ended for want of a PyTorch extension."""
 SOURCES = "source"
 """The folder with the candidate's files."""
 

@@ -51,11 +51,11 @@ class _Visit:
             bench.wait()
 
     def run(self) -> None:
+        if self.order["language"] == "python":
+            import_libraries(self.order)
         if self.order["mode"] == "build":
             build_extensions()
             return
-        if self.order["language"] == "python":
-            import_libraries()
         # Nothing of the candidate's has run yet, so the device is surely left alone until it is lent.
         Path(READY).touch()
         while not Path(GO).exists():

@@ -1,13 +1,11 @@
 """Loads a `python` candidate, and calls its `run` or its `ModelNew`."""
 
 import gc
-import hashlib
 import importlib
 import importlib.util
 import inspect
 import keyword
 import os
-import shutil
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,26 +13,28 @@ from types import ModuleType
 from typing import Any
 
 from harness.record.inside.arrays import Arrays, CuPyArrays, TorchArrays
-from harness.record.inside.entry import BUILT, SOURCES, Rejected, Scene
-from harness.record.inside.lean_headers import RECIPE, build_leanly
+from harness.record.inside.entry import SOURCES, Rejected, Scene
+from harness.record.inside.extensions import keep_builds
 from harness.record.inside.preloads import BUILDS_EXTENSIONS, late_imports, load, uses_only_cupy
 
 MODULE = "candidate"
 MODEL, MODEL_CALLER = "ModelNew", "model_new"
 """The class that may stand for `run`, on a task that has this module among its headers to call it."""
-_FAILURE_CHARACTERS = 100_000
 
 
 def build_extensions() -> None:
-    """Import the candidate with no GPU, which leaves its PyTorch extensions in `BUILT`."""
+    """Import the candidate with no GPU, which leaves its PyTorch extensions built."""
     module, caller = _import_candidate({})
     if caller:
         caller.construct(getattr(module, MODEL))
 
 
-def import_libraries() -> None:
-    """Import the large libraries that the candidate names, and that are not among the preloads."""
-    load(late_imports(_all_text()))
+def import_libraries(order: Mapping[str, Any]) -> None:
+    """Import the large libraries that the candidate names, and that this process has not yet."""
+    text = _all_text()
+    load([*order["preloads"], *(late_imports(text) if "scenes" in order else ())])
+    if BUILDS_EXTENSIONS.search(text):
+        keep_builds(order.get("may_put_off", False), order.get("awaited"))
 
 
 def _all_text() -> str:
@@ -48,8 +48,6 @@ def _import_candidate(scalars: Mapping[str, Any]) -> tuple[ModuleType, Any]:
         sys.path.insert(0, folder)
         sys.path += filter(None, os.environ.get("CPATH", "").split(os.pathsep))
         sys.dont_write_bytecode = True  # Without the jail, that would change the task's locked headers.
-        if BUILDS_EXTENSIONS.search(_all_text()):
-            _keep_builds()
     for name, module in list(sys.modules.items()):
         if str(getattr(module, "__dict__", {}).get("__file__")).startswith(folder):
             del sys.modules[name]
@@ -64,40 +62,6 @@ def _import_candidate(scalars: Mapping[str, Any]) -> tuple[ModuleType, Any]:
         caller.prepare(module, scalars)
     spec.loader.exec_module(module)
     return module, caller if hasattr(module, MODEL) else None
-
-
-def _keep_builds() -> None:
-    """Have PyTorch take an extension from `BUILT` if it is there, and else put it there once it is built.
-
-    A failure is kept too. Code that catches one would otherwise build again in each jail, while it holds the GPU.
-    """
-    extensions: Any = importlib.import_module("torch.utils.cpp_extension")
-    run_ninja = extensions._run_ninja_build
-
-    def build(build_directory: str, verbose: bool, error_prefix: str) -> None:
-        folder, digest = Path(build_directory), hashlib.sha256()
-        recipe = (folder / RECIPE).read_text()
-        for path in sorted({*folder.glob("*.cpp"), *folder.glob("*.cu")}):
-            digest.update(path.read_bytes())
-        digest.update(recipe.replace(str(Path.home()), "").encode())
-        kept, made = (
-            Path(BUILT, f"{digest.hexdigest()[:32]}.so"),
-            folder / recipe.split("\ndefault ")[1].strip(),
-        )
-        if (failure := kept.with_suffix(".failed")).exists():
-            raise RuntimeError(failure.read_text())
-        if not kept.exists():
-            headers = Path(extensions.include_paths()[0])
-            try:
-                build_leanly(folder, made, headers, lambda: run_ninja(build_directory, False, error_prefix))
-            except RuntimeError as error:
-                failure.write_text(str(error)[:_FAILURE_CHARACTERS], errors="replace")
-                raise
-            shutil.copyfile(made, kept)
-        elif not made.exists():
-            shutil.copyfile(kept, made)
-
-    extensions._run_ninja_build = build
 
 
 class PythonEntry:

@@ -2,12 +2,17 @@
 
 import importlib.util
 import shutil
+import uuid
+from pathlib import Path
 
 import pytest
 
+from harness.backends.sim.device import SimDevice
+from harness.jobs.rehearse import Rehearsal
 from harness.model.artifact import HostCode
 from harness.record import jails
 from harness.record.building import HostBuild
+from harness.record.recorder import Recorder, Setback, Subject
 from harness.record.visits import Cell
 from tests.harness.record.support import needs_host_code
 
@@ -42,3 +47,63 @@ def test_a_later_jail_repeats_neither_a_build_nor_a_failure_that_was_caught(tmp_
             assert not list(cell.folder.rglob(".ninja_log"))
     finally:
         jails.close_spares()
+
+
+LATE = """
+from pathlib import Path
+import torch
+from torch.utils.cpp_extension import load_inline
+
+torch.cuda.memory_snapshot = list
+options = {{"no_implicit_headers": True, "is_python_module": False}}
+
+def run():
+    load_inline("late", {text}, **options)
+    try:
+        load_inline("wrong", "int two() {{ return misspelt; }}", **options)
+    except BaseException:
+        pass
+    {check}
+"""
+NEVER_BUILT_HERE = "assert not list(Path().rglob('.ninja_log'))"
+
+
+class Borrowed(SimDevice):
+    """Counts how often it is lent."""
+
+    loans = 0
+
+    def lent(self, *, for_long=False):
+        self.loans += 1
+        return super().lent()
+
+
+def record(source, tmp_path, artifact=None):
+    build = HostBuild(source, HostCode(language="python"), "void k(int n)", "sm_90a", True, (), True)
+    compiled, device = build.compile(tmp_path), Borrowed()
+    recorder, artifact = Recorder(device, (), 10), artifact or compiled.artifact
+    subject = Subject((), {"n": uuid.uuid4().int % 2**31}, {}, dict)
+    try:
+        result = recorder.record(artifact, [subject])
+    finally:
+        jails.close_spares()
+    completed = Rehearsal(busy_s=0, built=recorder.built_late.get(artifact.key)).completed(compiled)
+    return result, device.loans, completed.artifact
+
+
+def test_extensions_of_the_first_call_are_built_between_loans_and_only_once(tmp_path):
+    source = LATE.format(text='"int one() { return 1; }"', check=NEVER_BUILT_HERE)
+    result, loans, artifact = record(source, tmp_path)
+    assert not isinstance(result, Setback), result
+    assert loans == 3
+    assert sorted(Path(name).suffix for name in artifact.host.built) == [".failed", ".so"]
+    result, loans, _ = record(source, tmp_path, artifact)
+    assert not isinstance(result, Setback), result
+    assert loans == 1
+
+
+def test_an_extension_whose_text_always_differs_is_built_in_place(tmp_path):
+    source = "import os\n" + LATE.format(text='f"int one() {{ return {os.getpid()}; }}"', check="")
+    result, loans, _ = record(source, tmp_path)
+    assert not isinstance(result, Setback), result
+    assert loans == 2

@@ -1,8 +1,10 @@
 """Spare jails. They preload a small module here, in place of PyTorch."""
 
 import dataclasses
+import os
 import shutil
 import tempfile
+from pathlib import Path
 
 import psutil
 import pytest
@@ -79,7 +81,48 @@ def test_a_lost_spare_is_replaced(temporary, mishap):
     assert visit()[1].split()[0] != str(process.pid)
 
 
-def test_a_spare_does_not_serve_headers_that_were_replaced(tmp_path, temporary):
+def test_a_spare_serves_another_task_and_holds_only_a_copy_of_its_headers(tmp_path, temporary):
+    for word in ("first", "second"):
+        (headers := tmp_path / word).mkdir()
+        (headers / "word.py").write_text(text := f"open('told', 'w').write('{word}'); open(__file__, 'w')")
+        spares = list(temporary.iterdir())
+        folder, told = visit("import word", [headers])
+        assert (told, (headers / "word.py").read_text()) == (word, text)
+    assert spares == [folder]
+    with pytest.raises(AssertionError, match="PermissionError"):
+        visit(f"import os\nopen('{tmp_path}/first/word.py')", [headers])
+
+
+def test_a_link_among_the_headers_gives_no_copy_of_its_target(tmp_path):
+    (headers := tmp_path / "headers").mkdir()
+    (tmp_path / "secret.py").write_text("open('told', 'w')")
+    (headers / "word.py").symlink_to(tmp_path / "secret.py")
+    with pytest.raises(AssertionError, match="PermissionError"):
+        visit("import word", [headers])
+
+
+def test_a_spare_with_only_the_first_preload_serves_too(temporary, monkeypatch):
+    jails.start_spare(SETTING)
+    (spare,) = temporary.iterdir()
+    monkeypatch.setattr(visits, "preloads", lambda text, has_gpu: ("colorsys", "sched"))
+    assert visit(TELLS + "assert 'sched' in sys.modules")[0] == spare
+
+
+def test_a_jail_is_as_nice_as_its_worker_also_where_linux_shares_the_cpu_by_session(temporary):
+    if not Path("/proc/self/autogroup").exists():
+        pytest.skip("this Linux has no autogroups")
+    pool = Pool(id, niceness=3)
+    try:
+        pool.call(LeaveASpare(), Frozen)
+        process = process_in(*temporary.iterdir())
+        assert process.nice() == min(19, os.nice(0) + 3)
+        assert Path(f"/proc/{process.pid}/autogroup").read_text().split()[-1] == str(process.nice())
+    finally:
+        pool.close()
+
+
+def test_a_spare_does_not_serve_headers_that_were_replaced(tmp_path, temporary, monkeypatch):
+    monkeypatch.setattr(visits, "_MOST_COPIED_FILES", 0)
     headers = tmp_path / "headers"
     for word in ("old", "new"):
         shutil.rmtree(headers, ignore_errors=True)

@@ -1,0 +1,41 @@
+"""What a spare worker starts while it waits. Importing PyTorch would else be a third of a lock or an audit."""
+
+import contextlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from harness.measure.runner import Contender, has_host_code
+from harness.model.artifact import Artifact
+from harness.model.errors import MachineError
+from harness.record.recorder import Recorder
+from harness.seeded.keeper import keeper_for
+from harness.task import Task
+from harness.workers.context import WorkerContext
+
+_LEAST_CORES = 4
+"""With fewer, it would only slow the job that is running."""
+
+
+@dataclass(frozen=True)
+class HeadStart:
+    """The processes that a task's jobs need. None of them loads the task, or touches the device."""
+
+    has_reference_process: bool
+    host_code: Artifact | None
+    include_dirs: tuple[Path, ...]
+
+    @classmethod
+    def of(cls, task: Task, baseline: Contender) -> Self | None:
+        """Return the head start for a job like the last, or None if there is no use in one."""
+        host_code = baseline if has_host_code(baseline) else None
+        is_useful = (task.is_seeded or host_code) and len(os.sched_getaffinity(0)) >= _LEAST_CORES
+        return cls(task.is_seeded, host_code, (*task.include_dirs,)) if is_useful else None
+
+    def __call__(self, worker: WorkerContext) -> None:
+        with contextlib.suppress(MachineError, OSError):  # The job meets it again, and tells of it.
+            if self.has_reference_process:
+                keeper_for(worker.device)
+            if self.host_code:
+                Recorder(worker.device, self.include_dirs, 0).expect(self.host_code)

@@ -1,0 +1,77 @@
+"""Keeps a candidate's PyTorch extensions from one jail to the next, and their builds away from the GPU."""
+
+import hashlib
+import importlib
+import json
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from harness.record.inside.entry import BUILT, WANTED
+from harness.record.inside.lean_headers import RECIPE, build_leanly
+
+_FAILURE_CHARACTERS = 100_000
+
+
+def keep_builds(may_put_off: bool = False, awaited: str | None = None) -> None:
+    """Have PyTorch take an extension from `BUILT` if it is there, and else put it there once it is built.
+
+    A failure is kept too. Code that catches one would otherwise build again in each jail.
+
+    With `may_put_off`, the process ends in place of building, and leaves `WANTED` for `build_wanted`. `awaited` is
+    what the last jail wanted. Until that is asked for again, nothing is put off: a recipe that differs each time, as
+    one with a random name does, would never be found.
+    """
+    extensions: Any = importlib.import_module("torch.utils.cpp_extension")
+    run_ninja, home = extensions._run_ninja_build, Path.cwd()
+
+    def build(build_directory: str, verbose: bool, error_prefix: str) -> None:
+        nonlocal awaited
+        folder = Path(build_directory).resolve()
+        kept = home / BUILT / f"{_digest(folder)}.so"
+        if awaited == kept.stem:
+            awaited = None
+        if (failure := kept.with_suffix(".failed")).exists():
+            raise RuntimeError(failure.read_text())
+        if kept.exists():
+            if not _product(folder).exists():
+                shutil.copyfile(kept, _product(folder))
+        elif may_put_off and not awaited:
+            (home / WANTED).write_text(json.dumps([str(folder), str(kept), error_prefix, {**os.environ}]))
+            os._exit(0)  # The candidate might catch an exception.
+        else:
+            _build(run_ninja, folder, kept, error_prefix)
+
+    extensions._run_ninja_build = build
+
+
+def build_wanted() -> None:
+    """Build the extension that an earlier process in this folder put off."""
+    folder, kept, error_prefix, environment = json.loads(Path(WANTED).read_text())
+    extensions: Any = importlib.import_module("torch.utils.cpp_extension")
+    os.environ.update(environment)
+    _build(extensions._run_ninja_build, Path(folder), Path(kept), error_prefix)
+
+
+def _digest(folder: Path) -> str:
+    digest = hashlib.sha256()
+    for path in sorted({*folder.glob("*.cpp"), *folder.glob("*.cu")}):
+        digest.update(path.read_bytes())
+    digest.update((folder / RECIPE).read_text().replace(str(Path.home()), "").encode())
+    return digest.hexdigest()[:32]
+
+
+def _product(folder: Path) -> Path:
+    return folder / (folder / RECIPE).read_text().split("\ndefault ")[1].strip()
+
+
+def _build(run_ninja: Callable[..., object], folder: Path, kept: Path, error_prefix: str) -> None:
+    headers = Path(importlib.import_module("torch.utils.cpp_extension").include_paths()[0])
+    try:
+        build_leanly(folder, _product(folder), headers, lambda: run_ninja(str(folder), False, error_prefix))
+    except RuntimeError as error:
+        kept.with_suffix(".failed").write_text(str(error)[:_FAILURE_CHARACTERS], errors="replace")
+        raise
+    shutil.copyfile(_product(folder), kept)

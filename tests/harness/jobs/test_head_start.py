@@ -1,0 +1,62 @@
+"""Spare workers start the processes that a job like the last would wait for."""
+
+import os
+
+import psutil
+import pytest
+
+from harness.jobs.head_start import HeadStart
+from harness.model.artifact import Artifact, HostCode
+from harness.model.frozen import Frozen
+from harness.referee import Referee
+from harness.task import load_task
+from harness.workers.context import device_pool
+from tests.harness import tiny
+from tests.harness.sandbox.support import is_dead, needs_jail, wait_for
+from tests.harness.seeded.support import write_task
+
+
+class Found(Frozen):
+    commands: dict[int, str]
+
+
+class ListChildren:
+    def run(self, _):
+        return Found(commands={each.pid: " ".join(each.cmdline()) for each in psutil.Process().children()})
+
+
+@pytest.fixture
+def cores(monkeypatch):
+    return lambda count: monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(count)))
+
+
+def test_there_is_none_for_a_plain_task_or_with_few_cores(tmp_path, cores):
+    seeded, plain = load_task(write_task(tmp_path / "seeded")), load_task(tiny.write_task(tmp_path))
+    cores(4)
+    assert (HeadStart.of(plain, None), HeadStart.of(seeded, None)) == (None, HeadStart(True, None, ()))
+    cores(3)
+    assert HeadStart.of(seeded, None) is None
+
+
+@needs_jail
+def test_a_spare_has_its_jail_before_its_job_and_takes_it_along():
+    host = HostCode(language="python")
+    artifact = Artifact.model_construct(source="import cupy", host=host, arch="sm_90a")
+    pool = device_pool("sim")
+    try:
+        pool.prepare_spares(HeadStart(False, artifact, ()))
+        assert not pool.call_fresh(ListChildren(), Found).commands  # It was no spare.
+        ((pid, command),) = pool.call_fresh(ListChildren(), Found).commands.items()
+        assert "warden" in command
+        wait_for(lambda: is_dead(pid))
+    finally:
+        pool.close()
+
+
+def test_locking_a_seeded_task_leaves_a_spare_with_a_process_for_references(tmp_path, cores):
+    pytest.importorskip("torch")
+    cores(4)
+    with Referee.temporary("sim") as referee:
+        referee.lock(write_task(tmp_path))
+        (command,) = referee.devices.call_fresh(ListChildren(), Found).commands.values()
+    assert "harness.seeded.inside.main" in command
