@@ -16,6 +16,10 @@ async def main(folder: str) -> None:
                 started = await agent.call("start_session", task=task["name"])
                 ids: dict[str, Any] = {"session": started["session"]}
                 compiled = await agent.call("compile", source=file.read_text(), **ids)
+                if compiled["status"] != "ok":  # One of the kernels needs Hopper.
+                    print(f"  {file.name}: {compiled['status']}")
+                    await agent.call("finish", **ids)
+                    continue
                 submitted = await agent.call("submit", candidate=compiled["candidate"], **ids)
                 final = await agent.call("finish", **ids)
                 audit = final["audit"]["status"]

@@ -6,6 +6,7 @@ Its names all begin with an underscore, so that they cannot clash with a kernel'
 from __future__ import annotations
 
 import ctypes
+import functools
 import importlib.util
 import threading
 from collections.abc import Callable, Sequence
@@ -109,6 +110,10 @@ class _Plan:
         self._names = [*(each.name for each in buffers), *call._workspaces]
         self._addresses: Any = (ctypes.c_uint64 * len(self._names))()
         self._lock, self._popped = threading.Lock(), ctypes.byref(ctypes.c_void_p())
+        self._derived: list[tuple[Any, int, Any]] = []
+        """The arguments that are made from addresses, with their places."""
+        # Encoding a tensor map costs more than a launch, and a model's addresses come round again.
+        self._encoded = functools.lru_cache(_MOST_PLANS)(self._encode)
         call.require_a_launch()
         kernel._cu("cuCtxPushCurrent_v2", self._context)
         try:
@@ -120,15 +125,18 @@ class _Plan:
 
     def _ready(self, call: Any, kernel: Any, config: Any, arguments: Sequence[Any]) -> tuple[Any, ...]:
         pointers: Any = (ctypes.c_char_p * len(arguments))()
-        others = []
         for place, each in enumerate(arguments):
             if isinstance(each, str):
                 pointers[place] = ctypes.addressof(self._addresses) + 8 * self._names.index(each)
             elif isinstance(each, bytes):
                 pointers[place] = each
             else:
-                others.append((place, each))
-        return call._gpu.function(*kernel), config, ctypes.byref(config), pointers, others
+                self._derived.append((pointers, place, each))
+        return call._gpu.function(*kernel), config, ctypes.byref(config), pointers
+
+    def _encode(self, *addresses: int) -> list[bytes]:
+        extents = {name: (address, 0) for name, address in zip(self._names, addresses, strict=True)}
+        return [self._kernel._argument_bytes(each, extents) for _, _, each in self._derived]
 
     def queue(self, addresses: list[int]) -> None:
         cu, stream = self._kernel._cu, _current_stream(self._index)
@@ -140,17 +148,19 @@ class _Plan:
             self._addresses[:] = addresses
             cu("cuCtxPushCurrent_v2", self._context)
             try:
+                if self._derived:
+                    for (pointers, place, _), data in zip(
+                        self._derived, self._encoded(*addresses), strict=True
+                    ):
+                        pointers[place] = data
                 for step in self._steps:
                     if isinstance(step, str):
                         where = ctypes.c_uint64(addresses[self._names.index(step)])
                         size = ctypes.c_size_t(self._sizes[step])
                         cu("cuMemsetD8Async", where, 0, size, ctypes.c_void_p(stream))
                         continue
-                    function, config, reference, pointers, others = step
+                    function, config, reference, pointers = step
                     config.stream = stream
-                    for place, each in others:
-                        extents = {name: (at, 0) for name, at in zip(self._names, addresses, strict=True)}
-                        pointers[place] = self._kernel._argument_bytes(each, extents)
                     cu("cuLaunchKernelEx", reference, function, pointers, None)
             finally:
                 cu("cuCtxPopCurrent_v2", self._popped)

@@ -46,3 +46,9 @@ def test_each_kernel_builds_and_fits_or_names_the_gpu_that_it_needs(name, number
         assert compiled.artifact, (label, compiled.diagnostics)
         for case in task.cases:
             assert plan_launches(compiled.artifact, case.scalars, case.buffers, device).launches, label
+
+
+@pytest.mark.parametrize("file", sorted(EXAMPLES.glob("models/attempts/*.cu")), ids=lambda file: file.stem)
+def test_each_kernel_for_a_model_builds_for_hopper(file):
+    compiled = compiler().compile(file.read_text(), arch="sm_90a")
+    assert compiled.artifact, compiled.diagnostics

@@ -98,3 +98,27 @@ def test_tensor_maps_and_clusters_launch_from_python_and_from_both_builds_of_the
     ]
     assert [build.wait() for build in builds] == [0, 0]
     in_a_process(folder, PRODUCT)
+
+
+OPERATOR = """
+import torch
+from k_operator import operator
+b = torch.randn(512, 256).cuda().bfloat16()
+check = lambda a, c: torch.testing.assert_close(c.double(), a.double() @ b.double().T, rtol=0.01, atol=0.01)
+inputs = [torch.randn(384, 256).cuda().bfloat16() for _ in range(2)]
+for a in 3 * inputs:
+    check(a, operator(a, b, 384, 512, 256))
+graph = torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph):
+    c = operator(a, b, 384, 512, 256)
+operator(inputs[0], b, 384, 512, 256)
+a.normal_()
+graph.replay()
+check(a, c)
+"""
+
+
+def test_the_operator_follows_its_inputs_addresses_and_a_graph_captures_it(export, gpu_device):
+    if gpu_device.info.arch != "sm_90a" or not importlib.util.find_spec("torch"):
+        pytest.skip("it needs Hopper and torch")
+    in_a_process(export("gemm_bf16", "02"), OPERATOR)

@@ -84,3 +84,16 @@ def test_it_accepts_only_what_the_kernel_was_checked_on(module, capfd):
         with pytest.raises((TypeError, ValueError), match=r"x must|only where"):
             module.operator(*others[name])
     assert capfd.readouterr().out == ""
+
+
+def test_a_tensor_map_is_encoded_once_for_each_set_of_addresses(module, capfd, monkeypatch):
+    inputs, encoded, encode = [new_input(16, 128), new_input(16, 128)], [], module._kernel._TensorMap.encoded
+    room = torch.empty(1 << 20, dtype=torch.uint8, device=torch.device("cpu"))
+    monkeypatch.setattr(
+        torch, "empty", lambda shape, dtype, device: room.view(dtype)[: 16 if dtype.itemsize > 1 else shape]
+    )
+    monkeypatch.setattr(module._kernel._TensorMap, "encoded", lambda *a: encoded.append(a[1]) or encode(*a))
+    for x in 3 * inputs:
+        module.operator(x, 16, 128, 0.3)
+        assert f"map({x.data_ptr()}," in capfd.readouterr().out
+    assert encoded == [x.data_ptr() for x in inputs]
