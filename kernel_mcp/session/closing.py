@@ -33,6 +33,7 @@ def close(account: SessionAccount, referee: Referee) -> SessionState:
         try:
             _audit(account, referee, state)
         except HarnessError as error:
+            referee.warm_up()  # Raises if we are shutting down, which costs the session none of its tries.
             _log.warning("The audit of %s could not be completed: %s", account.session, error)
             failed = state.session.failed_audits + 1
             with account.results.write() as db:

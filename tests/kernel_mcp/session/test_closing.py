@@ -1,6 +1,8 @@
 import json
 import re
 
+from harness.model.errors import MachineError
+from harness.referee import Referee
 from kernel_mcp.session.closing import AUDIT_TRIES
 from tests.kernel_mcp.support import NULL_WRITE, RIGHT, VISIBLE_ONLY, copy_of_task, kernel, report, until
 
@@ -99,6 +101,19 @@ def test_an_audit_that_cannot_be_completed_leaks_nothing_names_no_winner_and_can
     flag.unlink()
     summary = report("finish", agent.folder)
     assert (summary["status"], summary["best_iteration"]) == ("complete", 1)
+
+
+def test_an_audit_that_meets_a_shutdown_costs_none_of_its_tries(agent, monkeypatch):
+    def shutting_down(*_):
+        raise MachineError("The server is shutting down.")
+
+    agent.submit()
+    with monkeypatch.context() as patch:
+        for method in ("warm_up", "auditing"):
+            patch.setattr(Referee, method, shutting_down)
+        for _ in range(AUDIT_TRIES):
+            assert "shutting down" in agent.refused("finish")
+    assert agent.call("finish")["audit"]["status"] == "passed"
 
 
 def test_closing_waits_for_a_submission_in_flight_and_audits_it(agent, manager):
