@@ -35,6 +35,7 @@ def import_libraries(order: Mapping[str, Any]) -> None:
     load([*order["preloads"], *(late_imports(text) if "scenes" in order else ())])
     if BUILDS_EXTENSIONS.search(text):
         keep_builds(order.get("may_put_off", False), order.get("awaited"))
+    gc.freeze()  # Else each import of the candidate would have the collector go through all of PyTorch.
 
 
 def _all_text() -> str:
