@@ -136,7 +136,7 @@ class Referee:
         if not (compiled.artifact and compiled.artifact.host):
             return compiled
         rehearsal = self.devices.call(Rehearse(self.eval_context(lock), compiled.artifact), Rehearsal)
-        if rehearsal.built:
+        if rehearsal.built and not rehearsal.failure:  # A failed build may be the machine's fault.
             self._builder.replace(compiled := rehearsal.completed(compiled))
         return rehearsal.applied_to(compiled)
 

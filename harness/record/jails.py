@@ -23,6 +23,7 @@ from harness.common.processes import python_environment, temporary_folder
 from harness.compile.nvcc import NoNvccBuild, Nvcc
 from harness.model.device import arch_number
 from harness.model.errors import MachineError
+from harness.record.inside.entry import ARCH_VARIABLE
 from harness.record.inside.preloads import likely_imports
 from harness.record.native import find_nvcc
 from harness.sandbox.jail import Jail, Limits, Running, python_folders
@@ -58,6 +59,7 @@ class Setting:
         number = arch_number(self.arch)
         environment |= {
             "CPATH": os.pathsep.join(map(str, self.include_dirs or [folder / HEADERS])),
+            ARCH_VARIABLE: f"sm_{number}",
             "TORCH_CUDA_ARCH_LIST": f"{number // 10}.{number % 10}{'a' * self.arch.endswith('a')}",
             "TORCH_EXTENSIONS_DIR": str(folder / "extensions"),
             "TORCHINDUCTOR_COMPILE_THREADS": "1",

@@ -23,6 +23,7 @@ from harness.model.buffers import Buffer, Scalars
 from harness.model.failure import Failure
 from harness.model.recording import Recording, Span
 from harness.record.building import extension_errors
+from harness.record.inside.preloads import BUILDS_EXTENSIONS
 from harness.record.jails import start_spare
 from harness.record.native import cuda_headers, native_library, nvcc_headers
 from harness.record.reader import LogReader, Refused
@@ -197,7 +198,7 @@ class Recorder:
         assert artifact.host
         loan, left_s = self._device.loan(), artifact.host.limit_s
         built, awaited = self.built_late.get(artifact.key, artifact.host.built), None
-        may_put_off = True
+        may_put_off = artifact.host.language == "python" and bool(BUILDS_EXTENSIONS.search(artifact.source))
         for builds in itertools.count(1):
             host = artifact.host.model_copy(update={"built": built})
             with Cell.of(
@@ -216,9 +217,10 @@ class Recorder:
                     yield cell, replace(report, failure=failure)
                     return
                 found, left_s = cell.libraries() or {}, left_s - spent_s
-            awaited = next((Path(name).stem for name in found if name not in built), None)
-            may_put_off = bool(awaited) and builds < _MOST_LATE_BUILDS and left_s > 0
-            built = found or built
+            # A jail may only add to what has been built.
+            added = found.keys() - built.keys() if built.items() <= found.items() else set()
+            built, awaited = found if added else built, Path(min(added)).stem if added else None
+            may_put_off = bool(added) and builds < _MOST_LATE_BUILDS and left_s > 0
             if mode == "record":  # A live jail has met real inputs, which nothing may carry to a recording.
                 self.built_late[artifact.key] = built
 

@@ -10,6 +10,8 @@ BUILT = "built"
 """The folder with the shared libraries that building made."""
 WANTED = "wanted.json"
 """The process leaves this file if it ended for want of a PyTorch extension."""
+ARCH_VARIABLE = "KERNEL_MCP_ARCH"
+"""In the environment, the GPU's plain architecture, such as sm_90."""
 SOURCES = "source"
 """The folder with the candidate's files."""
 

@@ -4,15 +4,17 @@ import hashlib
 import importlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from harness.record.inside.entry import BUILT, WANTED
-from harness.record.inside.lean_headers import RECIPE, build_leanly
+from harness.record.inside.entry import ARCH_VARIABLE, BUILT, WANTED
+from harness.record.inside.lean_headers import RECIPE, build_leanly, texts_within
 
 _FAILURE_CHARACTERS = 100_000
+_NATIVE = re.compile(r"(\s--?(?:arch|gpu-architecture)[= ])native\b")
 
 
 def keep_builds(may_put_off: bool = False, awaited: str | None = None) -> None:
@@ -30,7 +32,7 @@ def keep_builds(may_put_off: bool = False, awaited: str | None = None) -> None:
     def build(build_directory: str, verbose: bool, error_prefix: str) -> None:
         nonlocal awaited
         folder = Path(build_directory).resolve()
-        kept = home / BUILT / f"{_digest(folder)}.so"
+        kept = home / BUILT / f"{_digest(home, folder)}.so"
         if awaited == kept.stem:
             awaited = None
         if (failure := kept.with_suffix(".failed")).exists():
@@ -55,12 +57,10 @@ def build_wanted() -> None:
     _build(extensions._run_ninja_build, Path(folder), Path(kept), error_prefix)
 
 
-def _digest(folder: Path) -> str:
-    digest = hashlib.sha256()
-    for path in sorted({*folder.glob("*.cpp"), *folder.glob("*.cu")}):
-        digest.update(path.read_bytes())
-    digest.update((folder / RECIPE).read_text().replace(str(Path.home()), "").encode())
-    return digest.hexdigest()[:32]
+def _digest(home: Path, folder: Path) -> str:
+    """Return a name for a build, the same in any jail. Code may write its sources anew for each size."""
+    texts = [(folder / RECIPE).read_text(), *texts_within(home, folder)]
+    return hashlib.sha256(repr([text.replace(str(home), "") for text in texts]).encode()).hexdigest()[:32]
 
 
 def _product(folder: Path) -> Path:
@@ -69,6 +69,8 @@ def _product(folder: Path) -> Path:
 
 def _build(run_ninja: Callable[..., object], folder: Path, kept: Path, error_prefix: str) -> None:
     headers = Path(importlib.import_module("torch.utils.cpp_extension").include_paths()[0])
+    recipe = folder / RECIPE  # nvcc finds no GPU here, and would take its oldest architecture for `native`.
+    recipe.write_text(_NATIVE.sub(rf"\g<1>{os.environ[ARCH_VARIABLE]}", recipe.read_text()))
     try:
         build_leanly(folder, _product(folder), headers, lambda: run_ninja(str(folder), False, error_prefix))
     except RuntimeError as error:

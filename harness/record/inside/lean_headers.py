@@ -60,7 +60,7 @@ def _lean_units(folder: Path, recipe: str, headers: Path) -> Iterator[tuple[str,
     for name, rule, source in _UNIT.findall(recipe):
         flags, own = _FLAGS[rule], f"lean-{name}"
         try:
-            text = _own_text(Path(source), folder, shlex.split(variables[flags]))
+            text = _own_text(Path(source), _header_folders(folder, shlex.split(variables[flags])))
             copies = lean_copies(text, rule == "cuda_compile", headers)
         except (OSError, ValueError, KeyError):  # This PyTorch is laid out otherwise.
             continue
@@ -72,10 +72,21 @@ def _lean_units(folder: Path, recipe: str, headers: Path) -> Iterator[tuple[str,
             yield name, f"\n  {flags} = {first} ${flags}"
 
 
-def _own_text(source: Path, folder: Path, flags: Sequence[str]) -> str:
-    """Return a unit's text, with that of the candidate's and the task's headers that it reaches."""
+def texts_within(home: Path, folder: Path) -> list[str]:
+    """Return the text of each unit of a folder's recipe, with that of the headers which it finds under `home`."""
+    recipe = (folder / RECIPE).read_text()
+    places = [each for each in _header_folders(folder, recipe.split()) if each.is_relative_to(home)]
+    sources = re.findall(r"^build \S+: (?:cuda_)?compile (.+)", recipe, re.MULTILINE)
+    return [_own_text(Path(re.sub(r"\$(.)", r"\1", source)), places) for source in sources]
+
+
+def _header_folders(folder: Path, flags: Sequence[str]) -> list[Path]:
     named = [flag[2:] for flag in flags if flag.startswith("-I")]
-    places = [folder / name for name in (*named, *os.environ.get("CPATH", "").split(os.pathsep)) if name]
+    return [folder / name for name in (*named, *os.environ.get("CPATH", "").split(os.pathsep)) if name]
+
+
+def _own_text(source: Path, places: Sequence[Path]) -> str:
+    """Return a unit's text, with that of the headers that it reaches, beside it or in these folders."""
     texts: dict[Path, str] = {}
     waiting = [source]
     while waiting:

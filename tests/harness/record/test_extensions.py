@@ -107,3 +107,49 @@ def test_an_extension_whose_text_always_differs_is_built_in_place(tmp_path):
     result, loans, _ = record(source, tmp_path)
     assert not isinstance(result, Setback), result
     assert loans == 2
+
+
+FOR_EACH_SIZE = """
+import ctypes
+from pathlib import Path
+import torch
+from torch.utils.cpp_extension import load
+
+torch.cuda.memory_snapshot = list
+
+def run(n):
+    Path("size.h").write_text(f"#define N {n}")
+    Path("unit.cpp").write_text('#include "size.h"\\nextern "C" int size() { return N; }')
+    assert ctypes.CDLL(load("sized", ["unit.cpp"], is_python_module=False)).size() == n
+"""
+
+
+def test_a_kept_extension_does_not_stand_for_one_whose_generated_header_differs(tmp_path):
+    artifact = None
+    for _ in range(2):
+        result, loans, artifact = record(FOR_EACH_SIZE, tmp_path, artifact)
+        assert (isinstance(result, Setback), loans) == (False, 2), result
+
+
+def test_a_jail_cannot_change_what_was_built_before_it(tmp_path):
+    source = (
+        SOURCE
+        + """
+def run():
+    for file in Path("built").glob("*.so"):
+        file.write_text("changed")
+    load_inline("late", "int three() { return 3; }", **options)
+"""
+    )
+    _, _, artifact = record(source, tmp_path)
+    assert sorted(Path(name).suffix for name in artifact.host.built) == [".failed", ".so"]
+    assert b"changed" not in artifact.host.built.values()
+
+
+def test_native_stands_for_the_judging_gpu_and_only_in_nvccs_options(tmp_path):
+    flags = '["-march=native", "-arch=native", "--gpu-architecture", "native"]'
+    source = SOURCE.replace('misspelt; }",', f'misspelt; }}", extra_cflags={flags},')
+    with Cell.of(source, HostCode(language="python"), "sm_90a", ()) as cell:
+        cell.visit({"mode": "build"}, 120)
+        assert "-march=native -arch=sm_90 --gpu-architecture sm_90" in (cell.folder / "caught").read_text()
+    jails.close_spares()
