@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import math
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from pathlib import Path
 from typing import Self
 
@@ -143,6 +143,10 @@ class Referee:
     def artifact(self, lock: LockedTask, source: str) -> Artifact:
         """Return the cached binary of a source that has compiled before, recompiling if needed."""
         return self._builder.artifact(lock, source)
+
+    def forget(self, sources: Container[str]) -> None:
+        """Drop the binaries of sources that are unlikely to be used again from memory."""
+        self._builder.forget(sources)
 
     def baseline(self, task: Task) -> Contender:
         """Return the compiled starting kernel, or else the vendor call."""

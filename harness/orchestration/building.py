@@ -1,7 +1,7 @@
 """Compiles sources for a task and a device, in the compiler workers."""
 
 import threading
-from collections.abc import Generator, Sequence
+from collections.abc import Container, Generator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -103,9 +103,13 @@ class Builder:
         """Cache a build in place of the earlier one with its key."""
         assert compiled.artifact
         cache.store(self.store / ARTIFACTS, compiled)
+        self.forget({compiled.artifact.source})
+
+    def forget(self, sources: Container[str]) -> None:
+        """Drop these sources' binaries from memory. They stay on disk."""
         with self.recent_lock:
-            for stale in [key for key, each in self.recent.items() if each.key == compiled.artifact.key]:
-                del self.recent[stale]
+            for key in [key for key, each in self.recent.items() if each.source in sources]:
+                del self.recent[key]
 
     def rebuild_with_nvcc(self, task: Task, original: Artifact) -> Compiled:
         """Build one of a task's kernels again with nvcc. Without an artifact, the diagnostic says why."""

@@ -28,7 +28,7 @@ def close(account: SessionAccount, referee: Referee) -> SessionState:
         keep_promise(account.results, referee, account.session, state.session.lock)
         state = account.reconcile()
         if not state.leader or state.leader.audit:
-            return _seal(account)
+            return _seal(account, referee)
         account.require_device(state.session.lock.device, referee.device)
         try:
             _audit(account, referee, state)
@@ -49,8 +49,8 @@ def close(account: SessionAccount, referee: Referee) -> SessionState:
             reason = (
                 f"the audit could not be completed in {failed} tries; {account.command('finish')} tries again"
             )
-            return _seal(account, termination="error", stop_reason=reason)
-        return _seal(account)
+            return _seal(account, referee, termination="error", stop_reason=reason)
+        return _seal(account, referee)
 
 
 def _after_work_in_flight(account: SessionAccount) -> SessionState:
@@ -76,10 +76,11 @@ def _audit(account: SessionAccount, referee: Referee, state: SessionState) -> No
                 state = sessions.read_session_state(db, account.session)
 
 
-def _seal(account: SessionAccount, **columns: str) -> SessionState:
+def _seal(account: SessionAccount, referee: Referee, **columns: str) -> SessionState:
     with account.results.write() as db:
         sessions.update_session(db, account.session, state="closed", ended_at=time.time(), **columns)
         state = sessions.read_session_state(db, account.session)
+        referee.forget(sessions.proposed_sources(db, account.session))
         if state.leader:
             source = sessions.read_candidate(db, account.session, state.leader.candidate).source
             remember_winner(db, load_locked_task(account.results.store, state.session.lock), source)

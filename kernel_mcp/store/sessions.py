@@ -105,6 +105,12 @@ def read_candidate(db: Transaction, session: str, number: int) -> CandidateRow:
     return _parse(CandidateRow, rows[0])
 
 
+def proposed_sources(db: Transaction, session: str) -> set[str]:
+    """Return the sources of a session's candidates, less the starting kernel's."""
+    rows = db.execute("select source from candidates where session = ? and number > 0", [session])
+    return {source for (source,) in rows}
+
+
 def count_rows(db: Transaction, table: Literal["submissions", "profiles"], session: str) -> int:
     return int(db.execute(f"select count(*) from {table} where session = ?", [session]).fetchone()[0])
 

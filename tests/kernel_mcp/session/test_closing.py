@@ -116,6 +116,18 @@ def test_an_audit_that_meets_a_shutdown_costs_none_of_its_tries(agent, monkeypat
     assert agent.call("finish")["audit"]["status"] == "passed"
 
 
+def test_closing_frees_the_memory_of_its_candidates_binaries(agent, manager):
+    def in_memory():
+        return {
+            each.source for each in manager.referee._builder.recent.values() if "to be freed" in each.source
+        }
+
+    agent.submit(32, f"/* to be freed */ {RIGHT}")
+    assert len(in_memory()) == 1
+    agent.call("finish")
+    assert not in_memory()
+
+
 def test_closing_waits_for_a_submission_in_flight_and_audits_it(agent, manager):
     name = agent.compile()
     with manager.results.locks.hold(f"{agent.session}/turn"):
