@@ -227,7 +227,7 @@ class Problem:
             state = {
                 path: tensors[buffer_name(path)].reshape(own.shape)
                 if buffer_name(path) in tensors
-                else self._placeholder(own, given[0].device, is_wide)
+                else self.placeholder(own, given[0].device, is_wide)
                 for path, own in state_of(model).items()
             }
             inputs = self.inputs_from(tensors)
@@ -236,7 +236,7 @@ class Problem:
         changed = {name: named[name] for name in self.terms.get("changed_inputs", ())}
         return outputs | changed | {buffer_name(path): state[path] for path in self.terms.get("carried", ())}
 
-    def _placeholder(self, own: Any, device: Any, is_wide: bool) -> Any:
+    def placeholder(self, own: Any, device: Any, is_wide: bool = False) -> Any:
         """Return room for state that the answer does not depend on, such as the statistics that training keeps."""
         room = torch.zeros(own.shape, dtype=own.dtype, device=device)  # `zeros_like` would import SymPy.
         return room.double() if is_wide and room.is_floating_point() else self.cast(room)

@@ -180,9 +180,7 @@ def _with_weights(kind: Any, problem: Problem, weights: Tensors, device: Any) ->
     model = problem.build(0, "meta")
     model.__class__ = kind
     real = {
-        id(own): weights[path].view(own.shape)
-        if path in weights
-        else problem.cast(torch.zeros(own.shape, dtype=own.dtype, device=device))
+        id(own): weights[path].view(own.shape) if path in weights else problem.placeholder(own, device)
         for path, own in state_of(model).items()
     }
     for module in model.modules():
