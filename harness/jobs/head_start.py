@@ -1,4 +1,4 @@
-"""What a spare worker starts while it waits. Importing PyTorch would else be a third of a lock or an audit."""
+"""What a spare worker starts while it waits, since importing PyTorch takes seconds."""
 
 import contextlib
 import os
@@ -29,11 +29,8 @@ class HeadStart:
     @classmethod
     def of(cls, task: Task, baseline: Contender) -> Self | None:
         """Return the head start for a job like the last, or None if there is no use in one."""
-        host_code = None
-        if (
-            has_host_code(baseline) and baseline.host
-        ):  # Sending its libraries would wait for the spare to start.
-            host_code = baseline.model_copy(update={"host": baseline.host.model_copy(update={"built": {}})})
+        # Sending its libraries would wait for the spare to start.
+        host_code = baseline.with_libraries({}) if has_host_code(baseline) else None
         is_useful = (task.is_seeded or host_code) and len(os.sched_getaffinity(0)) >= _LEAST_CORES
         return cls(task.is_seeded, host_code, (*task.include_dirs,)) if is_useful else None
 

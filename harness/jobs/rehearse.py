@@ -28,10 +28,9 @@ class Rehearsal(Frozen):
     def completed(self, compiled: Compiled) -> Compiled:
         """Return a build with those extensions."""
         assert compiled.artifact
-        if not (compiled.artifact.host and self.built):
+        if not self.built:
             return compiled
-        host = compiled.artifact.host.model_copy(update={"built": self.built})
-        return compiled.model_copy(update={"artifact": compiled.artifact.model_copy(update={"host": host})})
+        return compiled.model_copy(update={"artifact": compiled.artifact.with_libraries(self.built)})
 
     def applied_to(self, compiled: Compiled) -> Compiled:
         assert compiled.artifact

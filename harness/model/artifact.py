@@ -78,6 +78,11 @@ class Artifact(Frozen):
     host: HostCode | None = None
     """Set for a candidate with host code. Its cubins come with each recording, so `cubin` and `ptx` are empty."""
 
+    def with_libraries(self, built: dict[str, bytes]) -> "Artifact":
+        """Return this candidate with host code, with these libraries in place of its own."""
+        assert self.host
+        return self.model_copy(update={"host": self.host.model_copy(update={"built": built})})
+
     @property
     def language(self) -> Language:
         return self.host.language if self.host else "device"

@@ -17,7 +17,7 @@ _FAILURE_CHARACTERS = 100_000
 _NATIVE = re.compile(r"(\s--?(?:arch|gpu-architecture)[= ])native\b")
 
 
-def keep_builds(may_put_off: bool = False, awaited: str | None = None) -> None:
+def keep_builds(may_put_off: bool, awaited: str | None) -> None:
     """Have PyTorch take an extension from `BUILT` if it is there, and else put it there once it is built.
 
     A failure is kept too. Code that catches one would otherwise build again in each jail.
