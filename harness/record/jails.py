@@ -9,6 +9,8 @@ import atexit
 import contextlib
 import dataclasses
 import functools
+import hashlib
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -130,8 +132,8 @@ def take_jail(setting: Setting) -> NewJail:
 
 def start_spare(setting: Setting) -> None:
     """Have a jail of this setting wait to be taken. If it cannot be started, the next candidate is only slower."""
-    if bytecode_folder():
-        _compile_ahead(setting.preloads)
+    if cache := bytecode_folder():
+        _compile_ahead(setting.preloads, cache)
     if (kind := _kind(setting)) in _spares:
         return
     if len(_spares) >= MOST_SPARES:
@@ -164,19 +166,27 @@ def _libraries_in(cache: Path) -> list[Path]:
 
 
 @functools.cache
-def _compile_ahead(preloads: tuple[str, ...]) -> threading.Thread:
+def _compile_ahead(preloads: tuple[str, ...], cache: Path) -> threading.Thread:
     """Fill the bytecode cache for later jails, with an unjailed process of their kind that is given no order."""
-    own = {"PYTHONPATH": os.pathsep.join(map(str, python_folders())), "CUDA_VISIBLE_DEVICES": ""}
-    process = subprocess.Popen(
-        [sys.executable, "-P", "-c", _START, *likely_imports(preloads)],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        env=python_environment() | own,
+    modules = likely_imports(preloads)
+    specs = (importlib.util.find_spec(name.partition(".")[0]) for name in modules)
+    installs = [(spec.origin, Path(spec.origin).stat().st_mtime) for spec in specs if spec and spec.origin]
+    done = (
+        cache / f"{hashlib.sha256(repr([sys.version, modules, installs]).encode()).hexdigest()[:16]}.filled"
     )
-    reaper = threading.Thread(target=process.wait, daemon=True)
-    reaper.start()
-    return reaper
+    own = {"PYTHONPATH": os.pathsep.join(map(str, python_folders())), "CUDA_VISIBLE_DEVICES": ""}
+
+    def fill() -> None:
+        with contextlib.suppress(OSError, subprocess.CalledProcessError):
+            if not done.exists():
+                command, quiet = [sys.executable, "-P", "-c", _START, *modules], subprocess.DEVNULL
+                environment = python_environment() | own
+                subprocess.run(command, stdin=quiet, stdout=quiet, stderr=quiet, env=environment, check=True)
+                done.touch()
+
+    filler = threading.Thread(target=fill, daemon=True)
+    filler.start()
+    return filler
 
 
 def _toolkit() -> tuple[list[Path], dict[str, str]]:

@@ -38,8 +38,8 @@ def visit(source):
     with Cell.of(source, HostCode(language="python"), "sm_90a", ()) as cell:
         failure = cell.visit({"mode": "build"}, 60).failure
     jails.close_spares()
-    if bytecode.bytecode_folder():
-        jails._compile_ahead(("bare",)).join()
+    if cache := bytecode.bytecode_folder():
+        jails._compile_ahead(("bare",), cache).join()
     return failure and failure.message
 
 
@@ -53,6 +53,20 @@ def test_a_later_jail_imports_from_the_cache_until_the_source_changes(package):
     os.utime(source, (0, 0))
     assert visit("import bare\nassert bare.WORD == 'new'") is None
     assert not (package / "__pycache__").exists()
+
+
+def test_only_the_first_worker_fills_the_cache_until_the_package_changes(package, tmp_path):
+    source, tally = package / "__init__.py", tmp_path / "imports"
+    source.write_text(f"open({str(tally)!r}, 'a').write('x')")
+
+    def imports_after_a_new_worker():
+        jails._compile_ahead.cache_clear()
+        jails._compile_ahead(("bare",), bytecode.bytecode_folder()).join()
+        return len(tally.read_text())
+
+    assert [imports_after_a_new_worker(), imports_after_a_new_worker()] == [1, 1]
+    os.utime(source, (0, 0))
+    assert imports_after_a_new_worker() == 2
 
 
 def test_the_process_that_fills_the_cache_is_gone_afterwards(package):
