@@ -15,6 +15,7 @@ from harness.compile.toolchain import Toolchain
 from harness.jobs.baseline_error import MeasureBaselineError
 from harness.jobs.context import EvalContext
 from harness.jobs.evaluate import Evaluate
+from harness.jobs.head_start import has_spare_cores
 from harness.jobs.profile import ProfileCase
 from harness.jobs.reference_shapes import FindReferenceShapes, ReferenceShapes
 from harness.jobs.regression import CheckRegression
@@ -26,13 +27,14 @@ from harness.model.artifact import HOST_LIMIT_S, Artifact, Compiled, Language
 from harness.model.audit import Audit
 from harness.model.baseline_error import BaselineDeviations
 from harness.model.device import DeviceInfo, model_of
+from harness.model.errors import MachineError
 from harness.model.failure import Failure
 from harness.model.locked_task import LockedTask
 from harness.model.outcome import Check, Depth, Outcome, Replayed
 from harness.model.profile import Profiled
 from harness.model.regression import RegressionResult, RegressionTerms
 from harness.model.sweep import Sweep
-from harness.orchestration.auditing import open_audit
+from harness.orchestration.auditing import open_audit, start_audit_workers
 from harness.orchestration.building import ARTIFACTS, Builder
 from harness.orchestration.evaluating import run_evaluation
 from harness.orchestration.locking import lock_task, require_room, time_vendor
@@ -181,7 +183,11 @@ class Referee:
     ) -> Outcome:
         """Run the gates and, as `depth` asks, time the candidate beside the baseline and any leader."""
         job = Evaluate(self.eval_context(lock), candidate, depth, leader, allowance_s)
-        return run_evaluation(self.devices, job)
+        outcome = run_evaluation(self.devices, job)
+        if depth == "submit" and outcome.measurement and outcome.measurement.leads and has_spare_cores():
+            with contextlib.suppress(MachineError):  # The audit meets it again, and tells of it.
+                start_audit_workers(self.devices, lock, job.context)
+        return outcome
 
     def profile(
         self,

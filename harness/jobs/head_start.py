@@ -14,8 +14,10 @@ from harness.seeded.keeper import keeper_for
 from harness.task import Task
 from harness.workers.context import WorkerContext
 
-_LEAST_CORES = 4
-"""With fewer, it would only slow the job that is running."""
+
+def has_spare_cores() -> bool:
+    """Return whether starting processes early helps. With under four cores it only slows the job that is running."""
+    return len(os.sched_getaffinity(0)) >= 4
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class HeadStart:
         """Return the head start for a job like the last, or None if there is no use in one."""
         # Sending its libraries would wait for the spare to start.
         host_code = baseline.with_libraries({}) if has_host_code(baseline) else None
-        is_useful = (task.is_seeded or host_code) and len(os.sched_getaffinity(0)) >= _LEAST_CORES
+        is_useful = (task.is_seeded or host_code) and has_spare_cores()
         return cls(task.is_seeded, host_code, (*task.include_dirs,)) if is_useful else None
 
     def __call__(self, worker: WorkerContext) -> None:

@@ -70,13 +70,18 @@ class Auditor:
         return Audit.of([Check(name="new_values", result="failed", detail="It killed two workers.")])
 
 
+def start_audit_workers(devices: DeviceQueue, lock: LockedTask, context: EvalContext) -> None:
+    """Have the fresh workers that an audit takes on their way."""
+    devices.fleet.prepare_spares(HeadStart.of(context.task, context.baseline))
+    # One to draw, one to audit, and one for the vendor call.
+    devices.fleet.expect(3 if lock.vendor and lock.vendor.speedup else 2)
+
+
 @contextlib.contextmanager
 def open_audit(builder: Builder, lock: LockedTask, name: str) -> Iterator[Auditor]:
     """Draw new values into the store's folder `audits/NAME`, and remove them afterwards."""
     context, folder = builder.eval_context(lock), builder.store / "audits" / name
-    builder.devices.fleet.prepare_spares(HeadStart.of(context.task, context.baseline))
-    # One to draw, one to audit, and one for the vendor call.
-    builder.devices.fleet.expect(3 if lock.vendor and lock.vendor.speedup else 2)
+    start_audit_workers(builder.devices, lock, context)
     job = DrawForAudit(context, builder.reference(context.task), folder)  # Else it would queue behind nvcc.
     shutil.rmtree(folder, ignore_errors=True)
     # nvcc works while the values are drawn and the leader is checked. Only a measured leader waits for it.

@@ -60,3 +60,17 @@ def test_locking_a_seeded_task_leaves_a_spare_with_a_process_for_references(tmp_
         referee.lock(write_task(tmp_path))
         (command,) = referee.devices.call_fresh(ListChildren(), Found).commands.values()
     assert "harness.seeded.inside.main" in command
+
+
+@pytest.mark.parametrize(("count", "started"), [(3, 0), (4, 1)])
+def test_the_audits_workers_start_once_a_submission_leads(tmp_path, cores, count, started):
+    cores(count)
+    with Referee.temporary("sim") as referee:
+        lock = referee.lock(tiny.write_task(tmp_path, initial=tiny.SLOW))
+        slow, good = (referee.artifact(lock, source) for source in (tiny.SLOW, tiny.GOOD))
+        before = set(psutil.Process().children())
+        assert not referee.evaluate(lock, slow, "submit").measurement.leads
+        assert referee.evaluate(lock, good, "time").measurement.leads
+        assert set(psutil.Process().children()) == before
+        assert referee.evaluate(lock, good, "submit").measurement.leads
+        assert len(set(psutil.Process().children()) - before) == started
