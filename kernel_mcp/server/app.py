@@ -52,9 +52,18 @@ _PROMPT = types.Prompt(
     description="Make a task's kernel faster, within its budget.",
     arguments=[types.PromptArgument(name="task", description="A task's name. Optional when there is one.")],
 )
+_GREETING_S = 0.5
+"""How long a new client has the server to itself. The code that its first call needs is then imported."""
 _LONGEST_ERROR = 4000
 _UNEXPECTED = "The server failed unexpectedly; its log has the details. Call status, then try again."
 """What the agent is told of an unforeseen error, whose own text could quote a holdout."""
+
+
+def _import_manager() -> type[SessionManager]:
+    with without_blas_threads():
+        from kernel_mcp.session.manager import SessionManager
+
+    return SessionManager
 
 
 class App:
@@ -97,17 +106,21 @@ class App:
         """
         with self._opening:
             if self._manager is None:
-                with without_blas_threads():
-                    from kernel_mcp.session.manager import SessionManager
-
-                self._manager = SessionManager(self._settings)
+                self._manager = _import_manager()(self._settings)
             return self._manager
 
+    def _import_ahead(self) -> None:
+        with self._opening:
+            _import_manager()
+
     async def serve_stdio(self) -> None:
+        importer = threading.Timer(_GREETING_S, self._import_ahead)
+        importer.start()
         try:
             async with stdio_server() as (reader, writer):
                 await self.server.run(reader, writer, self.server.create_initialization_options())
         finally:
+            importer.cancel()
             self.close()
 
     def close(self) -> None:
