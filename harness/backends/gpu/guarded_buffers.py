@@ -223,7 +223,8 @@ def _stray_write(slot: Slot, op: MemoryOp, found: BadElements) -> Failure:
     if op.operation is Operation.CHECK_SAME:
         message = (
             f"The kernel wrote to the input {buffer.name}, first at element "
-            f"{found.first // buffer.element.size}. Inputs are read-only: use a @workspace for scratch data."
+            f"{found.first // buffer.element.size}. Inputs are read-only: keep scratch data in a "
+            "@workspace, or in memory that host code allocates."
         )
     else:
         side = "before the start" if found.first < slot.offset else "past the end"
