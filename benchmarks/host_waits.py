@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.common import KERNELS, arguments, print_table, timed
@@ -18,6 +19,7 @@ from harness.task.store import load_locked_task
 
 BLOCKS = (1024, 512, 256, 128)
 """An edit puts the next of these in place of the first."""
+EDITS, PAUSE_S = 2, 5.0
 _CALL_ONCE = (
     "import runpy, sys, torch; runpy.run_path(sys.argv[1])['run'](torch.ones(9, device='cuda')).cpu()"
 )
@@ -84,36 +86,63 @@ def checker_seconds(checkout: Path, source: str, folder: Path) -> tuple[float, f
     return seconds[0], result.stat().st_mtime - started.stat().st_mtime
 
 
+@dataclass(frozen=True)
+class Wait:
+    """One version of a file, in seconds."""
+
+    file: str
+    edit: int
+    parts: list[float]
+    plain: float
+    checker: tuple[float, float] | None
+
+
+def measure(device: str, only: str, edits: int, pause_s: float, checkout: Path | None) -> list[Wait]:
+    """Print a table of the waits for each file and its edits, and return them."""
+    files = [file for file in sorted(KERNELS.glob("host/edits/*.*")) if re.search(only, file.name)]
+    waits = []
+    with Referee.temporary(device) as referee, tempfile.TemporaryDirectory() as scratch:
+        lock = referee.lock(KERNELS / "host/tasks/cubic")
+        for file in files:
+            if reason := referee.lacking("python" if file.suffix == ".py" else "cuda"):
+                print(f"{file.name} is left out. {reason}")
+                continue
+            plain_s = plain_seconds(file.resolve(), referee.device.arch)
+            for edit, block in enumerate(BLOCKS[: 1 + edits]):
+                time.sleep(pause_s if edit else 0)
+                source = file.read_text().replace(f"{BLOCKS[0]}", f"{block}")
+                parts, peer = verdict_seconds(referee, lock, source), None
+                if checkout and file.suffix == ".py":
+                    peer = checker_seconds(checkout, source, Path(scratch))
+                waits.append(Wait(file.name, edit, parts, plain_s, peer))
+        print(f"{referee.device.name}, in seconds\n")
+    ours = ["build", "record", "check and time", "in all"]
+    print_table(["file", "version", *ours, "plain", "KernelBench", "less its start"], map(_row, waits))
+    return waits
+
+
+def _row(wait: Wait) -> list[str]:
+    figures = [f"{each:.2f}" for each in (*wait.parts, sum(wait.parts), wait.plain, *(wait.checker or ()))]
+    return [
+        wait.file,
+        f"edit {wait.edit}" if wait.edit else "first",
+        *figures,
+        *["", ""] * (not wait.checker),
+    ]
+
+
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--only", default="", help="a regular expression over the files' names")
-    parser.add_argument("--edits", type=int, default=2, choices=range(1, len(BLOCKS)))
+    parser.add_argument("--edits", type=int, default=EDITS, choices=range(1, len(BLOCKS)))
     parser.add_argument(
-        "--pause", type=float, default=5, help="the seconds that an agent thinks before an edit"
+        "--pause", type=float, default=PAUSE_S, help="the seconds that an agent thinks before an edit"
     )
     parser.add_argument(
         "--kernelbench", type=Path, help="a checkout, whose checker runs each Python file too"
     )
     options = parser.parse_args()
-    files = [file for file in sorted(KERNELS.glob("host/edits/*.*")) if re.search(options.only, file.name)]
-    rows = []
-    with Referee.temporary(options.device) as referee, tempfile.TemporaryDirectory() as scratch:
-        lock = referee.lock(KERNELS / "host/tasks/cubic")
-        for file in files:
-            plain_s = plain_seconds(file.resolve(), referee.device.arch)
-            for edit, block in enumerate(BLOCKS[: 1 + options.edits]):
-                time.sleep(options.pause if edit else 0)
-                source = file.read_text().replace(f"{BLOCKS[0]}", f"{block}")
-                parts, peer = verdict_seconds(referee, lock, source), ["", ""]
-                if options.kernelbench and file.suffix == ".py":
-                    peer = [
-                        f"{each:.2f}" for each in checker_seconds(options.kernelbench, source, Path(scratch))
-                    ]
-                figures = [f"{each:.2f}" for each in (*parts, sum(parts), plain_s)]
-                rows.append([file.name, f"edit {edit}" if edit else "first", *figures, *peer])
-        print(f"{referee.device.name}, in seconds\n")
-    ours = ["build", "record", "check and time", "in all"]
-    print_table(["file", "version", *ours, "plain", "KernelBench", "less its start"], rows)
+    measure(options.device, options.only, options.edits, options.pause, options.kernelbench)
 
 
 if __name__ == "__main__":

@@ -25,6 +25,12 @@ from kernel_mcp.cli.demo import recorded_attempts
 from kernel_mcp.server.client import connect
 
 PASSES = 3
+STEPS, START, FINISH = (
+    "compile + validate + time",
+    "first start_session, which locks the task",
+    "finish, with the audit",
+)
+NVBENCH = "nvbench, only timing attempt 7 on the two scored shapes"
 NULL_WRITE = """// @launch crash<<<1, 1>>>(nullptr)
 __global__ void crash(int* nowhere) { *nowhere = 1; }
 """
@@ -36,7 +42,8 @@ def nvbench_seconds(device: str) -> float:
     return peers.measure("nvbench", work).seconds
 
 
-async def measure(device: str, results: Path) -> None:
+async def measure(device: str, results: Path) -> dict[str, list[float]]:
+    """Print a table of the waits, and return each one's seconds."""
     seconds: dict[str, list[float]] = defaultdict(list)
     command: list[str | Path] = [MATMUL, "--results", results, "--device", device, "--max-iterations", "99"]
     for _ in range(5):
@@ -52,7 +59,7 @@ async def measure(device: str, results: Path) -> None:
         *command, "--limit", "time=99", "--limit", "profile=99", environment=WITHOUT_NSIGHT
     ) as agent:
         with timed(seconds["from the first start_session until the vendor call is timed"]):
-            with timed(seconds["first start_session, which locks the task"]):
+            with timed(seconds[START]):
                 brief = await agent.call("start_session")
             while (await agent.call("start_session"))["vendor"]["status"] == "pending":
                 await anyio.sleep(0.2)
@@ -74,7 +81,7 @@ async def measure(device: str, results: Path) -> None:
                         ("compile", "validate", "time", "profile", "submit"), steps, strict=True
                     ):
                         seconds[tool].append(took)
-                    seconds["compile + validate + time"].append(sum(steps[:3]))
+                    seconds[STEPS].append(sum(steps[:3]))
                     seconds[f"the same, for {attempt['file']} alone"].append(sum(steps[:3]))
 
         crash = (await agent.call("compile", session=session, source=NULL_WRITE))["candidate"]
@@ -84,15 +91,16 @@ async def measure(device: str, results: Path) -> None:
             ] == "runtime_error"
             with timed(seconds["validate, right after a crash"]):
                 assert (await agent.call("validate", session=session, candidate="c1"))["status"] == "ok"
-        with timed(seconds["finish, with the audit"]):
+        with timed(seconds[FINISH]):
             final = await agent.call("finish", session=session)
         megabytes = peak_megabytes(server_process())
 
     print(f"{brief['device']['name']}, timer {brief['timer']}; audit: {final['audit']}\n")
     if device != "sim" and importlib.util.find_spec("cuda.bench"):
-        seconds["nvbench, only timing attempt 7 on the two scored shapes"] = [nvbench_seconds(device)]
+        seconds[NVBENCH] = [nvbench_seconds(device)]
     rows = [[name, spread(values)] for name, values in seconds.items()]
     print_table(["what", "figure"], [*rows, ["the server's peak memory", f"{megabytes:.0f} MB"]])
+    return seconds
 
 
 if __name__ == "__main__":
