@@ -74,3 +74,11 @@ def test_the_audits_workers_start_once_a_submission_leads(tmp_path, cores, count
         assert set(psutil.Process().children()) == before
         assert referee.evaluate(lock, good, "submit").measurement.leads
         assert len(set(psutil.Process().children()) - before) == started
+
+
+def test_a_spare_is_not_sent_a_baselines_libraries(tmp_path, cores):
+    cores(4)
+    host = HostCode(language="python", built={"large.so": b"\0" * 1000})
+    baseline = Artifact.model_construct(source="import torch", host=host, arch="sm_90a")
+    sent = HeadStart.of(load_task(tiny.write_task(tmp_path)), baseline).host_code
+    assert (sent.source, sent.host.built) == ("import torch", {})

@@ -1,7 +1,10 @@
 import pytest
 
+from harness.jobs.rehearse import Rehearsal
+from harness.model.failure import Failure
 from harness.record.nvcc_options import nvcc_options
 from harness.referee import Referee
+from harness.workers.fleet import DeviceQueue
 from tests.harness.record.support import LAUNCHERS, line_of, needs_host_code
 from tests.harness.tiny import GOOD
 
@@ -90,3 +93,18 @@ def test_a_build_that_takes_too_long_is_stopped_and_the_next_one_works(sim_bench
 )
 def test_only_a_plain_source_is_built_without_extended_lambdas(code, has_lambdas):
     assert ("--extended-lambda" in nvcc_options([], code)) == has_lambdas
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_what_a_rehearsal_built_is_kept_only_if_it_passed(sim_bench, monkeypatch, fails):
+    referee = sim_bench.referee
+    source = f"void launch(const float* x, float* y, int n) {{}}  // It fails: {fails}"
+    compiled = referee.compile(sim_bench.task, source)
+    failure = Failure(status="runtime_error", message="No space left on device") if fails else None
+    rehearsal = Rehearsal(
+        failure=failure, busy_s=0, built={**compiled.artifact.host.built, "late.failed": b""}
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr(DeviceQueue, "call", lambda *_: rehearsal)
+        referee.rehearse(sim_bench.lock, compiled)
+    assert ("late.failed" in referee.artifact(sim_bench.lock, source).host.built) == (not fails)
