@@ -189,6 +189,12 @@ class Referee:
                 start_audit_workers(self.devices, lock, job.context)
         return outcome
 
+    def failure_on_unseen_values(self, lock: LockedTask, candidate: Artifact) -> Outcome | None:
+        """Submit again, and return any failure with the details that no agent may see."""
+        job = Evaluate(self.eval_context(lock), candidate, "submit", None, math.inf, tells_all=True)
+        outcome = run_evaluation(self.devices, job)
+        return None if outcome.status in ("ok", "unstable") else outcome
+
     def profile(
         self,
         lock: LockedTask,

@@ -1,11 +1,12 @@
 """The slow checks, on the cases small enough for them: compute-sanitizer's four, and the simulator's."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Sequence
 
 from harness.backends.choice import open_simulator
-from harness.backends.interface import SanitizerReport, Sanitizing, Trial
+from harness.backends.interface import TIMED, Program, SanitizerReport, Sanitizing, Trial
 from harness.check.sanitizer_errata import known_false_findings
 from harness.common.command_lines import command_line
 from harness.measure.runner import Runner, Side
@@ -14,12 +15,16 @@ from harness.model.audit import SANITIZER_TOOLS
 from harness.model.buffers import ValueSet
 from harness.model.failure import Finding
 from harness.model.outcome import Check
+from harness.model.plan import Launch
+from harness.model.recording import KernelLaunch
 from harness.task import Case
 
 SMALL_CASE_BYTES = 32 << 20
 TINY_CASE_BYTES = 512 << 10
 _SANITIZED_BYTES = 4 * SMALL_CASE_BYTES
 """How much compute-sanitizer watches in all. The smallest cases come first."""
+MOST_LAUNCHES = 1000
+"""How many it watches of a case on which the baseline makes more too. Each takes about 10 ms there."""
 
 
 def run_sanitizers(
@@ -77,13 +82,25 @@ def _compute_sanitizer(
     if not small:
         return _not_run(f"No case is under {SMALL_CASE_BYTES >> 20} MiB.")
 
-    def watch(artifact: Artifact) -> list[SanitizerReport]:
+    def programs(artifact: Artifact) -> list[Program]:
         side: Side = "candidate" if artifact is candidate else "baseline"
         runner.prepare(artifact, [(case, values.inputs) for case, values in small], side)
+        return [runner.program(artifact, case, side, values) for case, values in small]
+
+    def are_long(artifact: Artifact) -> list[bool]:
+        return [len(program.plan.launches) > MOST_LAUNCHES for program in programs(artifact)]
+
+    def watch(artifact: Artifact) -> list[SanitizerReport]:
         return device.sanitize(
-            [(runner.workload(case), Trial(runner.program(artifact, case, side, v), v)) for case, v in small]
+            [
+                (runner.workload(case), Trial(_first_launches(program) if is_cut else program, values))
+                for (case, values), program, is_cut in zip(small, programs(artifact), cuts, strict=True)
+            ]
         )
 
+    cuts = are_long(candidate)
+    if any(cuts):  # The baseline has a say, or a kernel could hide behind launches that do nothing.
+        cuts = [all(pair) for pair in zip(cuts, are_long(control), strict=True)]
     reports = watch(candidate)
     runner.busy_s += max((report.busy_s for report in reports), default=0.0)
     if not reports:
@@ -91,10 +108,25 @@ def _compute_sanitizer(
     # Without this control, a kernel could escape a check by crashing or stalling the tool.
     is_unclear = any(not report.completed and not report.findings for report in reports)
     controls = watch(control) if is_unclear else reports
-    return [_judge(candidate, *pair) for pair in zip(reports, controls, strict=True)]
+    return [_judge(candidate, *pair, any(cuts)) for pair in zip(reports, controls, strict=True)]
 
 
-def _judge(candidate: Artifact, report: SanitizerReport, control: SanitizerReport) -> Check:
+def _first_launches(program: Program) -> Program:
+    """Return a program that stops early. Leaving out any step but the last ones could cause false findings."""
+
+    def kept(steps: Sequence[object]) -> slice:
+        places = [place for place, step in enumerate(steps) if isinstance(step, Launch | KernelLaunch)]
+        return slice(places[MOST_LAUNCHES])
+
+    plan = program.plan.model_copy(update={"steps": program.plan.steps[kept(program.plan.steps)]})
+    if not program.recordings:
+        return Program(program.artifact, plan)
+    first, second = program.timed.calls
+    first = dataclasses.replace(first, steps=first.steps[kept(first.steps)])
+    return Program(program.artifact, plan, {TIMED: dataclasses.replace(program.timed, calls=(first, second))})
+
+
+def _judge(candidate: Artifact, report: SanitizerReport, control: SanitizerReport, is_cut: bool) -> Check:
     program = f"compute-sanitizer {report.version}"
     check = functools.partial(Check, name=report.tool, checked_with=program)
     if report.findings:
@@ -103,7 +135,7 @@ def _judge(candidate: Artifact, report: SanitizerReport, control: SanitizerRepor
         detail = " ".join(filter(None, (report.findings[0].message, caveat)))
         return check(result="failed", detail=detail, findings=report.findings, caveat=caveat)
     if report.completed:
-        return check(result="passed", detail=program)
+        return check(result="passed", detail=program + f", on the first {MOST_LAUNCHES:,} launches" * is_cut)
     if control.completed:
         detail = "The kernel did not run to its end under this tool, though the baseline does."
         return check(result="failed", detail=detail)

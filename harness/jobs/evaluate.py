@@ -11,12 +11,10 @@ from harness.measure.timing import Unstable, sample_steadily, summarize
 from harness.model.artifact import Artifact
 from harness.model.buffers import ValueSet
 from harness.model.failure import Failure
-from harness.model.outcome import CaseResult, Depth, Outcome
+from harness.model.outcome import UNSEEN, CaseResult, Depth, Outcome
 from harness.task import Case
 from harness.task.value_sets import PRACTICE, RANKED
 from harness.workers.context import WorkerContext
-
-_UNSEEN = "It passed on the values that validate uses, but failed on the unseen values that submit uses."
 
 
 @dataclass(frozen=True)
@@ -28,6 +26,8 @@ class Evaluate:
     depth: Depth
     leader: Artifact | None
     allowance_s: float
+    tells_all: bool = False
+    """Whether a failure on the unseen values is described. That is never for an agent."""
 
     def run(self, worker: WorkerContext) -> Outcome:
         return _Evaluation(self, Runner(worker.device, self.context.task, self.allowance_s)).outcome()
@@ -116,10 +116,10 @@ class _Evaluation:
         if failed.side != "candidate":
             message = f"The {failed.side} failed a check while it ran beside this kernel."
             return Outcome(status="unstable", message=message, leader_failed=failed.side == "leader")
-        if self._pool == RANKED and not self._runner.is_spent:
+        if self._pool == RANKED and not (self._runner.is_spent or self._job.tells_all):
             # Any detail could carry an answer out, and a later kernel could then hard-code it.
             failure = Failure(
-                status="unsupported" if failure.status == "unsupported" else "wrong_result", message=_UNSEEN
+                status="unsupported" if failure.status == "unsupported" else "wrong_result", message=UNSEEN
             )
         plan = self._results[case.index].plan if case.index in self._results else None
         self._results[case.index] = case.result(plan, failure)

@@ -17,6 +17,8 @@ Purpose = Literal["correctness", "performance", "holdout"]
 Depth = Literal["validate", "sanitize", "time", "submit"]
 """How far an evaluation goes. Each depth runs the gates first."""
 CheckResult = Literal["passed", "failed", "not_run"]
+UNSEEN = "It passed on the values that validate uses, but failed on the unseen values that submit uses."
+"""All that an agent is told of such a failure."""
 
 
 class CaseResult(Frozen):

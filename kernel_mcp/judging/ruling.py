@@ -7,7 +7,7 @@ from harness.model.artifact import Compiled
 from harness.model.audit import Audit
 from harness.model.errors import MachineError
 from harness.model.locked_task import LockedTask
-from harness.model.outcome import Outcome
+from harness.model.outcome import UNSEEN, Outcome
 from harness.model.ratio import Verdict
 from harness.sources import language_of
 from kernel_mcp.identity import Identity
@@ -62,9 +62,21 @@ class _Hearing:
         outcome = submission.outcome
         if outcome.message.startswith(NO_VERDICT):
             raise MachineError(outcome.message)
+        if outcome.message.endswith(UNSEEN):
+            outcome = self._explained(outcome)
         if outcome.measurement is None:
             return _rejection(outcome, self._session.candidate(str(submission.candidate)), built)
         return _audited(self._audit(), outcome.measurement.verdict)
+
+    def _explained(self, outcome: Outcome) -> Outcome:
+        """Add what the session's own record must not hold. The rejection stands, whatever a second run does."""
+        lock, referee = self._session.lock, self._manager.referee
+        again = referee.failure_on_unseen_values(lock, referee.artifact(lock, self._solution.source))
+        if again is None:
+            return outcome.model_copy(update={"message": f"{outcome.message} It did not fail a second time."})
+        return again.model_copy(
+            update={"message": f"It is right on some values, but not all. {again.message}"}
+        )
 
     def _submission(self) -> SubmissionRow | None:
         return next(iter(self._session.account.reconcile().submissions), None)

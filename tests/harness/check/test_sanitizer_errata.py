@@ -2,11 +2,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from harness.backends.interface import SanitizerReport
+from harness.backends.interface import Program, SanitizerReport
 from harness.check import sanitize
 from harness.check.sanitizer_errata import known_false_findings
 from harness.model.audit import SANITIZER_TOOLS, Audit
 from harness.model.failure import Finding
+from harness.model.plan import Plan
 from kernel_mcp.catalog import EXAMPLES
 from tests.harness.compile.support import KERNEL, artifact_of
 
@@ -61,7 +62,7 @@ def test_a_finding_that_may_be_false_still_fails_and_the_audit_says_why_and_with
         traits=SimpleNamespace(checks_every_access=True),
         workload=lambda case: None,
         prepare=lambda artifact, work, side: None,
-        program=lambda artifact, case, side, values: None,
+        program=lambda artifact, case, side, values: Program(artifact, Plan(steps=())),
         busy_s=0,
     )
     kernel, case = artifact_of(ZERO_FILL), SimpleNamespace(is_empty=False, nbytes=1)

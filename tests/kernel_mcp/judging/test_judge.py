@@ -10,6 +10,8 @@ from types import SimpleNamespace
 import pytest
 
 from harness.common.processes import python_environment
+from harness.task import load_task
+from harness.task.value_sets import PRACTICE, read_pool
 from tests.kernel_mcp.browser import chromium, require_sound_page
 from tests.kernel_mcp.judging.support import definition, generation, problem, solution_fields, write
 from tests.kernel_mcp.support import MARKUP, RIGHT, VISIBLE_ONLY, WRONG, command, kernel, query, report
@@ -144,6 +146,24 @@ def test_only_an_edited_solution_is_judged_again(judged, tmp_path):
         if (old["verdict"], old["run_id"]) != (new["verdict"], new["run_id"])
     ]
     assert changed == [("wrong_result", "run-009")]
+
+
+def test_a_failure_on_the_unseen_values_is_described_in_the_verdict_alone(judged, tmp_path):
+    results, first = shutil.copytree(judged.results, tmp_path / "results"), sample(judged, "alice", 0)
+    (lock,) = query(results, f"select lock from sessions where id = '{first['run_id']}'")[0]
+    practice = results / "store" / json.loads(lock)["values_folder"] / PRACTICE
+    sets = [
+        v for case in load_task(judged.suite / first["task"]).visible_cases for v in read_pool(practice, case)
+    ]
+    known = " || ".join("(x[0] == {} && x[1] == {} && x[2] == {})".format(*v.inputs["x"]) for v in sets)
+    generation(tmp_path / "dave", 1, kernel(32, f"y[i] = 3 * x[i] + ({known});"))
+    (row,) = report("judge", judged.suite, tmp_path / "dave", "--results", results, "--device", "sim")[
+        "solutions"
+    ]
+    assert row["verdict"] == "wrong_result"
+    assert "right on some values" in row["reason"]
+    assert "First: y[0]" in row["reason"]
+    assert not [f for f in (results / row["run_id"]).rglob("*.json*") if "First: y[0]" in f.read_text()]
 
 
 def test_kernelbenchs_result_files(judged):
