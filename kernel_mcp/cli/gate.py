@@ -110,7 +110,8 @@ def check(
 ) -> None:
     """Run a pack again, or pair KERNEL against it: your own source file, or a candidate in any language.
 
-    It exits 1 on a bad signature, a wrong result, or a slowdown past the threshold in two measurements.
+    It exits 1 on a bad signature, a wrong result, or a slowdown past the threshold in two measurements,
+    and also when the machine fails.
     """
 
     def record(verdict: Verdict) -> None:

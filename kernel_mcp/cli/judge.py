@@ -54,7 +54,9 @@ _INTERRUPTED = 130
     "--device-seconds", metavar="N", help="The device time that one solution may take.  [default: 600]"
 )
 @click.option(
-    "--retry", is_flag=True, help="Also judge again what timed out, was unsupported, or had its task refused."
+    "--retry",
+    is_flag=True,
+    help="Also judge again what timed out, was unsupported or not installed, or had its task refused.",
 )
 @results_option
 @devices_option

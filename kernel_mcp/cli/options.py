@@ -83,11 +83,11 @@ def budget_options(command: Command) -> Command:
 def payback_options(command: Command) -> Command:
     """Add the prices and volumes from which a payback is worked out."""
     for name, metavar, words in (
-        ("--payback-limit", "MONTHS", None),
+        ("--payback-limit", "MONTHS", "The longest payback that is acceptable."),
         ("--model-cost", "PRICE", "What the agent's model cost in all."),
         ("--hourly-rate", "PRICE", "The engineer's."),
         ("--engineer-hours", "HOURS", "Spent on this pilot."),
-        ("--gpu-hour-price", "PRICE", None),
+        ("--gpu-hour-price", "PRICE", "What an hour of one GPU costs."),
         ("--calls-per-month", "N", "Of the application."),
     ):
         command = click.option(name, type=click.FloatRange(0, 1e18), metavar=metavar, help=words)(command)
