@@ -62,6 +62,8 @@ def main() -> None:
     sys.modules.update(dict.fromkeys(_FOR_GENERATING, MagicMock()))
     sys.path.insert(0, str(checkout / "src"))
     checker = importlib.import_module("kernelbench.eval")
+    for name in _FOR_GENERATING:  # torch.compile looks for some of them, and fails on a mock.
+        del sys.modules[name]
     if step == "build":
         signal.setitimer(signal.ITIMER_REAL, seconds)
         checker.build_compile_cache(source, build_dir=builds)

@@ -9,10 +9,11 @@ from kernel_mcp.judging.model import UNREACHED
 from tests.kernel_mcp.judging.support import write
 
 CHECKER = """from types import SimpleNamespace as Fields
-import litellm, os
+import importlib.util, litellm, os
 torch = Fields(cuda=Fields(is_available=lambda: True))
 def eval_kernel_against_ref(problem, solution, **settings):
     assert solution.split()[1] == problem
+    importlib.util.find_spec("tqdm")  # As torch.compile does.
     if "crashes" in solution:
         os._exit(9)
     causes = {"correctness_issue": "Output mismatch"} if "wrong" in solution else {}
