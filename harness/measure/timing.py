@@ -18,6 +18,8 @@ from harness.model.ratio import Ratio, Verdict
 from harness.task import Case
 
 _TRIES = 3
+_JITTER_NS = 250.0
+"""Scatter up to this is an idle GPU's own, however short the kernel. Another program's turn lasts far longer."""
 
 
 class Unstable(Exception):
@@ -170,7 +172,8 @@ def sample_steadily(
     """
     for _ in range(_TRIES):
         samples = sample(runner, case, sides, sets, schedule)
-        if samples["baseline"].scatter <= schedule.scatter_limit:
+        baseline = samples["baseline"]
+        if baseline.scatter <= max(schedule.scatter_limit, _JITTER_NS / baseline.latency_ns):
             return samples
     raise Unstable
 

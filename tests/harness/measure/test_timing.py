@@ -1,5 +1,6 @@
 """The order of launches and the rule for `unstable`, on a scripted clock: no real one can be made to scatter."""
 
+import contextlib
 import itertools
 import random
 from types import SimpleNamespace
@@ -71,6 +72,15 @@ def test_a_baseline_that_scattered_when_locked_may_go_on_doing_so():
     locked = sample(runner, None, {"baseline": "slow"}, SETS, SCHEDULE)["baseline"]
     sample_steadily(runner, None, SIDES, SETS, SCHEDULE.allowing(locked.scatter))
     assert len(runner.batches) == 2
+
+
+@pytest.mark.parametrize(("stray_ns", "is_stable"), [(600, True), (6000, False)])
+def test_a_baseline_of_two_microseconds_may_jitter_beside_another_kernel(stray_ns, is_stable):
+    noise = random.Random(5)
+    runner = ScriptedRunner(lambda *_: 1600.0 + noise.uniform(0, stray_ns))
+    assert sample(runner, None, SIDES, SETS, SCHEDULE)["baseline"].scatter > SCHEDULE.scatter_limit
+    with contextlib.nullcontext() if is_stable else pytest.raises(Unstable):
+        sample_steadily(runner, None, SIDES, SETS, SCHEDULE)
 
 
 def test_rounds_that_differ_by_their_addresses_are_stable():
