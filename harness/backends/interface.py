@@ -133,6 +133,8 @@ class Run:
     """`duration_ns` less the pauses between steps, where the timer can tell."""
     work_s: float = field(default=0.0, compare=False)
     """The simulator's count of its own work, which is about seconds and no part of the result. 0 on a GPU."""
+    doubt_ns: float = 0.0
+    """How much of `duration_ns` may be our own delay in queueing a long call."""
 
 
 class Unloadable(Exception):

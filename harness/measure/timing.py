@@ -63,6 +63,8 @@ class Samples:
     host_ms: float | None = None
     library_share: float | None = None
     active_ms: float | None = None
+    doubt_ns: float = 0.0
+    """How much of a launch's time may be our own delay in queueing it."""
 
     @property
     def latency_ns(self) -> float:
@@ -100,7 +102,9 @@ def sample(
         elif (run.duration_ns or 0) > (timed[-1][1].duration_ns or 0):
             timed[-1] = (
                 timed[-1][0],
-                dataclasses.replace(timed[-1][1], duration_ns=run.duration_ns, active_ns=run.active_ns),
+                dataclasses.replace(
+                    timed[-1][1], duration_ns=run.duration_ns, active_ns=run.active_ns, doubt_ns=run.doubt_ns
+                ),
             )
 
     samples = {}
@@ -123,6 +127,7 @@ def sample(
             launch_ns,
             *_host_figures(programs[side], launch_ns),
             active_ms=statistics.median(active) if active else None,
+            doubt_ns=statistics.median(run.doubt_ns for _, run in own),
         )
     return samples
 
@@ -188,12 +193,13 @@ def summarize(
     def against(rival: Side, *cases: Mapping[Side, Samples]) -> Ratio:
         return stats.paired_ratio([(case[rival].rounds, case["candidate"].rounds) for case in cases])
 
-    def verdict(ratio: Ratio) -> Verdict:
-        return stats.verdict(ratio, latency_ns, runner.traits.margin, info.timer_tick_ns)
+    def verdict(rival: Side) -> Verdict:
+        ratio = against(rival, *by_case.values())
+        slower = [case[rival if ratio.value > 1 else "candidate"] for case in by_case.values()]
+        sure = statistics.geometric_mean(1 - side.doubt_ns / side.latency_ns for side in slower)
+        return stats.verdict(ratio, latency_ns, runner.traits.margin / sure, info.timer_tick_ns)
 
-    speedup = against("baseline", *by_case.values())
     has_leader = all("leader" in case for case in by_case.values())
-    against_leader = against("leader", *by_case.values()) if has_leader else None
     return Measurement(
         timer=info.timer,
         cache=runner.task.cache,
@@ -213,9 +219,9 @@ def summarize(
             for index, case in by_case.items()
         ),
         latency_ms=latency_ns / 1e6,
-        speedup=speedup,
-        verdict=verdict(speedup),
-        against_leader=against_leader,
-        leads=all(verdict(ratio) == "faster" for ratio in (speedup, against_leader) if ratio),
+        speedup=against("baseline", *by_case.values()),
+        verdict=verdict("baseline"),
+        against_leader=against("leader", *by_case.values()) if has_leader else None,
+        leads=verdict("baseline") == "faster" and (not has_leader or verdict("leader") == "faster"),
         conditions=runner.device.conditions(),
     )

@@ -327,7 +327,9 @@ def _is_recorded(trial: Trial) -> bool:
 def _with_times(run: Run, trial: Trial, timing: Timing) -> Run:
     steps = trial.program.plan.steps if isinstance(trial.program, Program) else ()
     own = tuple(ns for step, ns in zip(steps, timing.kernel_ns, strict=False) if isinstance(step, Launch))
-    return dataclasses.replace(run, duration_ns=timing.ns, launch_ns=own, active_ns=timing.active_ns)
+    return dataclasses.replace(
+        run, duration_ns=timing.ns, launch_ns=own, active_ns=timing.active_ns, doubt_ns=timing.doubt_ns
+    )
 
 
 def _out_of_memory(error: CudaError, wanted: int) -> Failure:

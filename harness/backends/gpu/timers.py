@@ -16,6 +16,8 @@ _QUEUED_GAP_NS = 1500
 """About the pause between two kernels that were both already queued. Any more is the host's doing."""
 _MOST_QUEUED = 1000
 """About how many launches a held stream takes. After those the GPU may have to wait for the host."""
+_DOUBTFUL_SHARE = 1 / 3
+"""How much of such a call's pauses may be the host's, since those that are cut would else last about 1 µs."""
 
 
 class Timing(NamedTuple):
@@ -24,6 +26,7 @@ class Timing(NamedTuple):
     ns: float
     kernel_ns: tuple[float, ...] = ()
     active_ns: float | None = None
+    doubt_ns: float = 0.0
 
 
 class Stopwatch(Protocol):
@@ -126,11 +129,13 @@ def timing_of(kernels: Sequence[Record], copies: Sequence[Record]) -> Timing:
     if not everything:
         return Timing(0)
     ns: float = max(record.end_ns for record in everything) - min(record.start_ns for record in everything)
+    active_ns, doubt_ns = busy_span_ns(everything, longest_gap_ns=0), 0.0
     if len(everything) > _MOST_QUEUED:
         ns = busy_span_ns(everything)
+        doubt_ns = _DOUBTFUL_SHARE * (ns - active_ns)
     in_order = sorted(kernels, key=lambda record: record.launch_number)
     own_ns = tuple(record.end_ns - record.start_ns for record in in_order)
-    return Timing(ns, own_ns, busy_span_ns(everything, longest_gap_ns=0))
+    return Timing(ns, own_ns, active_ns, doubt_ns)
 
 
 def busy_span_ns(records: Sequence[Record], longest_gap_ns: int = _QUEUED_GAP_NS) -> float:

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from harness.backends.interface import TIMED, Program, Run
-from harness.measure.timing import Unstable, sample, sample_steadily, schedule_for
+from harness.measure.timing import Unstable, sample, sample_steadily, schedule_for, summarize
 from harness.model.buffers import ValueSet
 from harness.model.device import TRAITS
 from harness.model.locked_task import Schedule
@@ -21,7 +21,8 @@ SCHEDULE = Schedule(rounds=8, pairs=6)
 
 class ScriptedRunner:
     traits = TRAITS["gpu"]
-    device = SimpleNamespace(info=SimpleNamespace(timer_tick_ns=32))
+    device = SimpleNamespace(info=SimpleNamespace(timer="cupti", timer_tick_ns=32), conditions=dict)
+    task = SimpleNamespace(cache="cold")
 
     def __init__(self, clock):
         self.clock, self.batches = clock, []
@@ -93,6 +94,27 @@ def test_a_scattering_candidate_gets_no_second_try():
     runner = scattering("candidate", until=99)
     sample_steadily(runner, None, SIDES, SETS, SCHEDULE)
     assert len(runner.batches) == 1
+
+
+@pytest.mark.parametrize(
+    ("baseline", "candidate", "verdict"),
+    [
+        ((16.8, 1.6), (16.1, 1.4), "same"),  # A recurrent network, and its own kernels in a CUDA graph.
+        ((16.1, 1.4), (16.8, 1.6), "same"),
+        ((16.8, 1.6), (14.0, 0.0), "faster"),
+        ((16.8, 0.0), (16.1, 1.4), "faster"),
+        ((16.1, 1.4), (16.8, 0.0), "slower"),
+    ],
+)
+def test_a_difference_must_exceed_our_own_delay_in_queueing_the_slower_side(baseline, candidate, verdict):
+    class Long(ScriptedRunner):
+        def run(self, case, trials):
+            times = (candidate if side == "candidate" else baseline for side, _ in trials)
+            return [Run(0, duration_ns=ms * 1e6, doubt_ns=doubt_ms * 1e6) for ms, doubt_ms in times]
+
+    samples = sample(Long(None), None, SIDES, SETS, SCHEDULE)
+    measured = summarize(Long(None), {0: samples}, {0: SCHEDULE})
+    assert (measured.verdict, measured.leads) == (verdict, verdict == "faster")
 
 
 def test_a_slower_baseline_gets_fewer_launches():

@@ -54,7 +54,7 @@ def test_branches_past_the_limit_share_the_stream_that_has_waited_longest():
 
 def test_a_span_runs_from_the_first_start_to_the_last_end_of_kernels_and_copies():
     kernels = [Record(20, 90, True, 8), Record(30, 40, True, 7)]
-    assert timing_of(kernels, []) == (70, (10, 70), 70)
+    assert timing_of(kernels, []) == (70, (10, 70), 70, 0)
     assert timing_of(kernels, [Record(5, 15, False), Record(95, 105, False)]).ns == 100
 
 
@@ -64,11 +64,12 @@ def test_the_active_time_leaves_out_only_what_no_kernel_or_copy_covers():
 
 
 def test_the_hosts_pauses_are_left_out_of_a_span_that_is_too_long_to_queue_ahead():
-    def ns(count):
-        return timing_of([Record(9000 * n, 9000 * n + 1000, True, n) for n in range(count)], []).ns
+    def times(count):
+        found = timing_of([Record(9000 * n, 9000 * n + 1000, True, n) for n in range(count)], [])
+        return found.ns, round(found.doubt_ns)
 
-    assert ns(1000) == 999 * 9000 + 1000
-    assert ns(2000) == 1999 * 2500 + 1000
+    assert times(1000) == (999 * 9000 + 1000, 0)
+    assert times(2000) == (1999 * 2500 + 1000, 1999 * 500)
 
 
 @pytest.mark.parametrize("placement", ["open", "start", "end", "random"])
