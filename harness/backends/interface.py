@@ -104,6 +104,8 @@ class Trial:
     """Give the run a recording's `state`, or else the module's variables, as the call leaves them."""
     noise: tuple[bytes, ...] = ()
     """For each of the module's variables, in the order of `state`, the bits to flip before a run that keeps them."""
+    watched_s: float | None = None
+    """Under compute-sanitizer, queue no more of its steps after this long."""
 
     @property
     def compiled(self) -> Program:
@@ -156,6 +158,8 @@ class SanitizerReport(Frozen):
     findings: tuple[Finding, ...] = ()
     log: str = ""
     busy_s: float = 0.0
+    stopped_after: int | None = None
+    """If any run passed its `watched_s`, the fewest launches that such a run made."""
 
 
 class Device(Protocol):

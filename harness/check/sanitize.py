@@ -1,12 +1,11 @@
 """The slow checks, on the cases small enough for them: compute-sanitizer's four, and the simulator's."""
 
-import dataclasses
 import functools
 import itertools
 from collections.abc import Sequence
 
 from harness.backends.choice import open_simulator
-from harness.backends.interface import TIMED, Program, SanitizerReport, Sanitizing, Trial
+from harness.backends.interface import Program, SanitizerReport, Sanitizing, Trial
 from harness.check.sanitizer_errata import known_false_findings
 from harness.common.command_lines import command_line
 from harness.measure.runner import Runner, Side
@@ -15,16 +14,14 @@ from harness.model.audit import SANITIZER_TOOLS
 from harness.model.buffers import ValueSet
 from harness.model.failure import Finding
 from harness.model.outcome import Check
-from harness.model.plan import Launch
-from harness.model.recording import KernelLaunch
 from harness.task import Case
 
 SMALL_CASE_BYTES = 32 << 20
 TINY_CASE_BYTES = 512 << 10
 _SANITIZED_BYTES = 4 * SMALL_CASE_BYTES
 """How much compute-sanitizer watches in all. The smallest cases come first."""
-MOST_LAUNCHES = 1000
-"""How many it watches of a case on which the baseline makes more too. Each takes about 10 ms there."""
+MANY_LAUNCHES, LONG_CALL_S = 1000, 10.0
+"""A case on which both sides make more launches is watched only this long. One takes 10 ms or more there."""
 
 
 def run_sanitizers(
@@ -88,12 +85,12 @@ def _compute_sanitizer(
         return [runner.program(artifact, case, side, values) for case, values in small]
 
     def are_long(artifact: Artifact) -> list[bool]:
-        return [len(program.plan.launches) > MOST_LAUNCHES for program in programs(artifact)]
+        return [len(program.plan.launches) > MANY_LAUNCHES for program in programs(artifact)]
 
     def watch(artifact: Artifact) -> list[SanitizerReport]:
         return device.sanitize(
             [
-                (runner.workload(case), Trial(_first_launches(program) if is_cut else program, values))
+                (runner.workload(case), Trial(program, values, watched_s=LONG_CALL_S if is_cut else None))
                 for (case, values), program, is_cut in zip(small, programs(artifact), cuts, strict=True)
             ]
         )
@@ -108,25 +105,10 @@ def _compute_sanitizer(
     # Without this control, a kernel could escape a check by crashing or stalling the tool.
     is_unclear = any(not report.completed and not report.findings for report in reports)
     controls = watch(control) if is_unclear else reports
-    return [_judge(candidate, *pair, any(cuts)) for pair in zip(reports, controls, strict=True)]
+    return [_judge(candidate, *pair) for pair in zip(reports, controls, strict=True)]
 
 
-def _first_launches(program: Program) -> Program:
-    """Return a program that stops early. Leaving out any step but the last ones could cause false findings."""
-
-    def kept(steps: Sequence[object]) -> slice:
-        places = [place for place, step in enumerate(steps) if isinstance(step, Launch | KernelLaunch)]
-        return slice(places[MOST_LAUNCHES])
-
-    plan = program.plan.model_copy(update={"steps": program.plan.steps[kept(program.plan.steps)]})
-    if not program.recordings:
-        return Program(program.artifact, plan)
-    first, second = program.timed.calls
-    first = dataclasses.replace(first, steps=first.steps[kept(first.steps)])
-    return Program(program.artifact, plan, {TIMED: dataclasses.replace(program.timed, calls=(first, second))})
-
-
-def _judge(candidate: Artifact, report: SanitizerReport, control: SanitizerReport, is_cut: bool) -> Check:
+def _judge(candidate: Artifact, report: SanitizerReport, control: SanitizerReport) -> Check:
     program = f"compute-sanitizer {report.version}"
     check = functools.partial(Check, name=report.tool, checked_with=program)
     if report.findings:
@@ -135,7 +117,8 @@ def _judge(candidate: Artifact, report: SanitizerReport, control: SanitizerRepor
         detail = " ".join(filter(None, (report.findings[0].message, caveat)))
         return check(result="failed", detail=detail, findings=report.findings, caveat=caveat)
     if report.completed:
-        return check(result="passed", detail=program + f", on the first {MOST_LAUNCHES:,} launches" * is_cut)
+        part = "" if report.stopped_after is None else f", on the first {report.stopped_after:,} launches"
+        return check(result="passed", detail=program + part)
     if control.completed:
         detail = "The kernel did not run to its end under this tool, though the baseline does."
         return check(result="failed", detail=detail)

@@ -112,11 +112,13 @@ def _report(sanitizer: Sanitizer, tool: str, folder: Path, exit_code: int) -> Sa
     findings = read_findings(log, notes.get("names", {}))
     completed = exit_code == 0 and notes.get("completed", False)
     trouble = " ".join(log.replace(_PREFIX, "").replace("COMPUTE-SANITIZER", "").split())[:300]
+    is_late = exit_code == -signal.SIGKILL
     return SanitizerReport(
         tool=tool,
         version=sanitizer.version,
         completed=completed,
         findings=findings,
-        log="" if completed else trouble,
-        busy_s=TIME_LIMIT_S if exit_code == -signal.SIGKILL else notes.get("busy_s", 0.0),
+        log="" if completed else f"It was still running after {TIME_LIMIT_S} s." if is_late else trouble,
+        busy_s=TIME_LIMIT_S if is_late else notes.get("busy_s", 0.0),
+        stopped_after=notes.get("stopped_after"),
     )

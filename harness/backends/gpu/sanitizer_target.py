@@ -7,8 +7,9 @@ import json
 import pickle
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -23,6 +24,28 @@ from harness.backends.interface import Program
 from harness.model.buffers import Buffer, ValueSet
 from harness.model.plan import Zero
 from harness.model.recording import KernelLaunch, Span
+
+T = TypeVar("T")
+
+
+class TimeBox:
+    """Ends runs early. Leaving out any step but the last ones could cause false findings."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+        self.seconds: float | None = None
+        self.stopped_after: int | None = None
+
+    def pace(self, steps: Iterable[T]) -> Iterator[T]:
+        """Yield a run's steps to be queued, until they have run for `seconds`."""
+        started, before = time.monotonic(), self._stream.launched
+        for step in steps:
+            if self.seconds is not None and (made := self._stream.launched - before):
+                self._stream.synchronize()
+                if time.monotonic() - started > self.seconds:
+                    self.stopped_after = min(made, self.stopped_after or made)
+                    return
+            yield step
 
 
 class PlainRun:
@@ -60,17 +83,17 @@ class PlainRun:
             cu.cuMemsetD8Async(self.addresses[name], 0, self.sizes[name], self._stream.handle)
         )
 
-    def queue(self) -> None:
-        for step in self._steps:
+    def queue(self, box: TimeBox | None = None) -> None:
+        for step in box.pace(self._steps) if box else self._steps:
             step()
 
 
 class RecordedRuns:
     """Replays recordings one after another, on one stream. As in a plain run, scratch is left uninitialized."""
 
-    def __init__(self, gpu: Gpu, stream: Stream) -> None:
+    def __init__(self, gpu: Gpu, stream: Stream, box: TimeBox | None = None) -> None:
         self._window, self._steps, self._shelf = AddressWindow(gpu), StepQueue(stream, 1), ModuleShelf()
-        self._stream = stream
+        self._stream, self._box = stream, box or TimeBox(stream)
 
     def run(
         self, buffers: tuple[Buffer, ...], program: Program, values: ValueSet, profiled: Sequence[int]
@@ -87,9 +110,8 @@ class RecordedRuns:
             upload(address, np.frombuffer(data, np.uint8))
         modules = RecordedModules(self._shelf, "", recording)
         first = self._stream.launched
-        for step, queue in zip(
-            recording.calls[0].steps, self._steps.bind(recording.calls[0].steps, modules), strict=True
-        ):
+        steps = recording.calls[0].steps
+        for step, queue in self._box.pace(zip(steps, self._steps.bind(steps, modules), strict=True)):
             is_profiled = isinstance(step, KernelLaunch) and self._stream.launched - first in profiled
             if is_profiled:
                 call(cu.cuProfilerStart())
@@ -113,22 +135,23 @@ def main(work_file: Path, notes_file: Path, profiled: Sequence[int] = ()) -> Non
         time.sleep(0.002)
     gpu.enter()
     stream = Stream()
-    recorded = RecordedRuns(gpu, stream) if any(program.recordings for _, program, _ in work) else None
+    box = TimeBox(stream)
+    recorded = RecordedRuns(gpu, stream, box) if any(program.recordings for _, program, *_ in work) else None
     names: dict[str, str] = {}
     started = time.monotonic()
 
     def note(addresses: Mapping[str, int], completed: bool = False) -> None:
         names.update({hex(address): name for name, address in addresses.items()})
-        notes_file.write_text(
-            json.dumps({"names": names, "completed": completed, "busy_s": time.monotonic() - started})
-        )
+        notes = {"names": names, "completed": completed, "stopped_after": box.stopped_after}
+        notes_file.write_text(json.dumps(notes | {"busy_s": time.monotonic() - started}))
 
-    for buffers, program, values in work:
+    for buffers, program, values, seconds in work:
+        box.seconds = seconds
         run = None if recorded else PlainRun(stream, buffers, program, values)
         note(run.addresses if run else {})
         try:
             if run:
-                run.queue()
+                run.queue(box)
             elif recorded:
                 recorded.run(buffers, program, values, profiled)
             stream.synchronize()

@@ -27,6 +27,7 @@ def watched_command(folder: Path, ordinal: int, work: Sequence[tuple[Workload, T
             workload.buffers,
             _timed_only(trial.compiled),
             ValueSet(trial.values.key, {name: np.asarray(a) for name, a in trial.values.inputs.items()}, {}),
+            trial.watched_s,
         )
         for workload, trial in work
     ]

@@ -4,11 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from harness.backends.interface import TIMED, Program, SanitizerReport
+from harness.backends.gpu import sanitizer_target
+from harness.backends.interface import Program, SanitizerReport
 from harness.check import sanitize
 from harness.model.audit import SANITIZER_TOOLS
 from harness.model.plan import Launch, Plan, Zero
-from harness.model.recording import Call, KernelLaunch, Recording
 
 
 def planned(launches):
@@ -16,34 +16,46 @@ def planned(launches):
     return Program(None, Plan(steps=(Zero(name="w"), launch) * launches))
 
 
-def recorded(launches):
-    call = Call(("a copy", object.__new__(KernelLaunch)) * launches, {})
-    return Program(None, planned(launches).plan, {TIMED: Recording("", {}, (), (), {}, (call, call), 0)})
-
-
-@pytest.mark.parametrize("make", [planned, recorded])
 @pytest.mark.parametrize(
-    ("own", "baselines", "watched"),
-    [(1000, 6000, 1000), (1001, 1001, 1000), (6000, 1000, 6000), (3, 6000, 3)],
+    ("own", "baselines", "seconds"),
+    [(1000, 6000, None), (1001, 1001, 10), (6000, 1000, None), (3, 6000, None)],
 )
-def test_a_call_is_cut_short_only_if_the_baselines_is_as_long(make, own, baselines, watched):
+def test_a_call_is_cut_short_only_if_the_baselines_is_as_long(own, baselines, seconds):
     given, kernel, baseline = [], SimpleNamespace(launches=own), SimpleNamespace(launches=baselines)
 
     class Watching:
         def sanitize(self, work):
-            given.extend(trial.program for _, trial in work)
-            return [SanitizerReport(tool=tool, completed=True) for tool in SANITIZER_TOOLS]
+            given.extend(trial.watched_s for _, trial in work)
+            return [
+                SanitizerReport(tool=tool, completed=True, stopped_after=given[0] and 1200)
+                for tool in SANITIZER_TOOLS
+            ]
 
     runner = SimpleNamespace(
         device=Watching(),
         traits=SimpleNamespace(checks_every_access=True),
         workload=lambda case: None,
         prepare=lambda artifact, work, side: None,
-        program=lambda artifact, case, side, values: make(artifact.launches),
+        program=lambda artifact, case, side, values: planned(artifact.launches),
         busy_s=0,
     )
     case = SimpleNamespace(is_empty=False, nbytes=1)
     checks = sanitize.run_sanitizers(runner, kernel, baseline, [(case, SimpleNamespace(inputs={}))])
-    (program,) = given
-    assert len((program.timed.calls[0] if program.recordings else program.plan).launches) == watched
-    assert ("first 1,000 launches" in checks[0].detail) == (watched < own)
+    assert given == [seconds]
+    assert ("first 1,200 launches" in checks[0].detail) == bool(seconds)
+
+
+def test_a_time_box_counts_the_time_that_launches_run_and_keeps_the_shortest_cut(monkeypatch):
+    stream = SimpleNamespace(launched=0, finished=0)
+    stream.synchronize = lambda: setattr(stream, "finished", stream.launched)
+    monkeypatch.setattr(sanitizer_target, "time", SimpleNamespace(monotonic=lambda: stream.finished))
+    box = sanitizer_target.TimeBox(stream)
+
+    def launches_made(seconds):
+        box.seconds, before = seconds, stream.launched
+        for _ in box.pace(range(20)):
+            stream.launched += 1
+        stream.synchronize()
+        return stream.launched - before, box.stopped_after
+
+    assert list(map(launches_made, (None, 19.5, 4.5, 8.5))) == [(20, None), (20, None), (5, 5), (9, 5)]
