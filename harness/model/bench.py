@@ -8,6 +8,8 @@ LOG, DATA = "recording.jsonl", "recording.bin"
 """The files that a bench writes in the working directory. `harness/record/events.py` gives their format."""
 ORDER = "order.json"
 """The file there that tells the jailed process what to do."""
+OUTSIDE_THE_JAIL = "Host code has only its own folder for files. Use a relative path, or `tempfile`."
+"""Added to an error that the jail may have caused."""
 
 
 class Bench(Protocol):

@@ -1,15 +1,19 @@
 """Takes one solution through a session of its own, and rules on it."""
 
 import contextlib
+import re
 
 from budgets.ledger import FORGIVEN_FAULTS
 from harness.model.artifact import Compiled
 from harness.model.audit import Audit
+from harness.model.bench import OUTSIDE_THE_JAIL
 from harness.model.errors import MachineError
 from harness.model.locked_task import LockedTask
 from harness.model.outcome import UNSEEN, Outcome
 from harness.model.ratio import Verdict
 from harness.sources import language_of
+from harness.task import Task
+from kernel_mcp.drafting.importers.pytorch_tasks import WITHOUT_TF32
 from kernel_mcp.identity import Identity
 from kernel_mcp.judging.libraries import NotInstalled, require_installed
 from kernel_mcp.judging.model import Ruling, Solution
@@ -23,6 +27,7 @@ from kernel_mcp.store.rows import Build, CandidateRow, SubmissionRow
 from kernel_mcp.store.trials import current_session
 
 CLIENT = "kernel-mcp judge"
+_ASKS_FOR_TF32 = re.compile(r"allow_tf32\s*=\s*True|set_float32_matmul_precision\(\s*.(high|medium).\s*\)")
 
 
 def rule_on(
@@ -65,7 +70,8 @@ class _Hearing:
         if outcome.message.endswith(UNSEEN):
             outcome = self._explained(outcome)
         if outcome.measurement is None:
-            return _rejection(outcome, self._session.candidate(str(submission.candidate)), built)
+            ruling = _rejection(outcome, self._session.candidate(str(submission.candidate)), built)
+            return noting_tf32(ruling, self._session.task, self._solution.source)
         return _audited(self._audit(), outcome.measurement.verdict)
 
     def _explained(self, outcome: Outcome) -> Outcome:
@@ -137,6 +143,8 @@ def _rejection(outcome: Outcome, candidate: CandidateRow, built: Compiled) -> Ru
         require_installed("\n".join([reason, *(each.message for each in built.diagnostics), built.log]))
     except NotInstalled as error:
         return Ruling(verdict="not_installed", reason=str(error))
+    if OUTSIDE_THE_JAIL in reason:  # Elsewhere it might have been right.
+        verdict = "unsupported"
     failed = next((case for case in outcome.cases if case.failure), None)
     errors = [each.max_error for each in failed.failure.mismatches] if failed and failed.failure else []
     is_located = not outcome.line or f"line {outcome.line}" in reason.lower()
@@ -146,6 +154,18 @@ def _rejection(outcome: Outcome, candidate: CandidateRow, built: Compiled) -> Ru
         failed_case=failed.case_index if failed else None,
         max_error=max(errors, key=float, default=None),
     )
+
+
+def noting_tf32(ruling: Ruling, task: Task, source: str) -> Ruling:
+    """Name a cause of wrong results that KernelBench's own checker may let pass."""
+    if (
+        ruling.verdict == "wrong_result"
+        and WITHOUT_TF32 in task.description
+        and _ASKS_FOR_TF32.search(source)
+    ):
+        note = "It turns TF32 on, which the task allows only if imported with --precision tf32."
+        return ruling.model_copy(update={"reason": f"{ruling.reason} {note}"})
+    return ruling
 
 
 def _failed_check(audit: Audit) -> str | None:

@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Collection
 from pathlib import Path
 
+from harness.model.bench import OUTSIDE_THE_JAIL
 from harness.record.inside.entry import SOURCES
 
 _FAULT = re.compile(
@@ -27,6 +28,8 @@ def explain(error: BaseException, files: Collection[str]) -> tuple[str, str, int
     text = text.strip().replace(f"{Path(SOURCES).resolve()}/", "")
     if _FAULT.search(text):
         return "fault", f"A kernel faulted: {text.splitlines()[0]}. Check its indices and masks.", None
+    if isinstance(error, PermissionError) and error.filename:
+        text = f"{text[: _LONGEST // 2]}. {OUTSIDE_THE_JAIL}"
     return "error", f"{type(error).__name__}: {text[:_LONGEST]}".removesuffix(": "), line
 
 

@@ -20,7 +20,14 @@ from harness.task.table import show, suggest
 from harness.task.tensors import import_torch
 from kernel_mcp.drafting.draft import Draft, DraftBuffer, DraftCase
 from kernel_mcp.drafting.importers.differences import save_differences
-from kernel_mcp.drafting.importers.pytorch_tasks import PUBLIC, Baseline, add_baseline, c_type, copy_public
+from kernel_mcp.drafting.importers.pytorch_tasks import (
+    PUBLIC,
+    WITHOUT_TF32,
+    Baseline,
+    add_baseline,
+    c_type,
+    copy_public,
+)
 from kernel_mcp.drafting.options import InitOptions, SourceFile, assignments
 
 if TYPE_CHECKING:
@@ -285,7 +292,7 @@ def _differences(reader: _Reader, resized: Sizes, options: InitOptions) -> Itera
 
 def _description(name: str, text: str, traced: TracedProblem, sizes: Sizes) -> str:
     terms = traced.terms
-    words = {"fp32": "float32 with TF32 off", "tf32": "float32, with TF32 in convolutions"}
+    words = {"fp32": WITHOUT_TF32, "tf32": "float32, with TF32 in convolutions"}
     precision = words.get(terms["precision"], terms["precision"])
     lines = [
         f"Model.forward of {name}, in {terms['mode']} mode and {precision}.",

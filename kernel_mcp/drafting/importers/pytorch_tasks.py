@@ -10,6 +10,8 @@ from kernel_mcp.drafting.draft import Draft
 
 PUBLIC = "public"
 """The task's folder of files that a candidate may read and import."""
+WITHOUT_TF32 = "float32 with TF32 off"
+"""How a KernelBench task's description names the default precision."""
 Baseline = Literal["eager", "compile", "both", "vendor"]
 BASELINES: tuple[Baseline, ...] = ("eager", "compile", "both", "vendor")
 

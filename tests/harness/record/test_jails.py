@@ -67,6 +67,12 @@ def test_a_candidate_cannot_reach_the_spare_beside_it(temporary):
         assert "PermissionError" in cell.visit({"mode": "build"}, 60).failure.message
 
 
+def test_a_file_outside_the_jail_is_refused_with_a_fix_that_works(tmp_path):
+    with pytest.raises(AssertionError, match="Use a relative path, or `tempfile`"):
+        visit(f"import os\nos.makedirs('{tmp_path}/extensions')")
+    visit("import tempfile\nopen(tempfile.mkdtemp() + '/kernel.cu', 'w')\n" + TELLS)
+
+
 @pytest.mark.parametrize("mishap", ["killed", "folder removed"])
 def test_a_lost_spare_is_replaced(temporary, mishap):
     visit()
