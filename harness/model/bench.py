@@ -30,7 +30,7 @@ class Bench(Protocol):
     def repeat(self, address: int, size: int, data: bytes) -> None:
         """Write `data` again and again, until a range of at least its size is full."""
 
-    def read(self, address: int, size: int) -> bytes:
+    def read(self, address: int, size: int) -> bytes | bytearray:
         """Copy from the device, after the work of the default stream. It is never logged."""
 
     def wait(self) -> None:

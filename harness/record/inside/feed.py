@@ -9,7 +9,8 @@ from pathlib import Path
 from harness.model.bench import Bench
 
 REQUESTS, REPLIES = "feed-requests", "feed-replies"
-CHUNK_BYTES = 16 << 20
+CHUNK_BYTES = 2 << 20
+"""Near the pipe's own size, so that one end copies to or from the device while the other uses the pipe."""
 
 
 def is_open() -> bool:

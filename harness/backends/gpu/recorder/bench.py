@@ -80,11 +80,12 @@ class GpuBench:
             full += step
         self.wait()
 
-    def read(self, address: int, size: int) -> bytes:
-        data = ctypes.create_string_buffer(size)
+    def read(self, address: int, size: int) -> bytearray:
+        data = bytearray(size)  # With a second copy, malloc gives the pages back and faults them in each time.
         if size:
-            self._call("cuMemcpyDtoH_v2", data, c_uint64(address), c_uint64(size))
-        return data.raw
+            target = (ctypes.c_char * size).from_buffer(data)
+            self._call("cuMemcpyDtoH_v2", target, c_uint64(address), c_uint64(size))
+        return data
 
     def wait(self) -> None:
         self._call("cuCtxSynchronize")
