@@ -161,6 +161,11 @@ class Calibrate:
             problem = (
                 f"uses {used:.0%} of the tolerance of {buffer.name}, so honest kernels would fail by chance"
             )
+        if self.task.benchmark and self.task.may_repair:
+            raise TaskError(
+                f"{self.task.baseline_name} {problem}. That is too much to repair. If it is the problem's own "
+                "code, the problem magnifies rounding, as batch norms in training can, and cannot judge a kernel."
+            )
         tolerance = fairness.workable_tolerance(buffer, got, want)
         remedy = f"If that is only rounding, set {tolerance}; otherwise fix" if tolerance else "Fix"
         raise TaskError(f"{self.task.baseline_name} {problem}. {remedy} the kernel or the reference.")

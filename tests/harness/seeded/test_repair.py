@@ -88,6 +88,14 @@ def test_a_wrong_baseline_gets_no_room(lock):
         lock(body="y[i] = 1.2f * (w[0] * x[i] + w[1]);")
 
 
+def test_a_published_problem_that_magnifies_rounding_is_refused_as_such(referee, worker, tmp_path):
+    folder = write_task(tmp_path, "torch.sin(x * 1234567.0)", "y[i] = sinf(x[i] * 1234567.0f);")
+    with (folder / "task.toml").open("a") as file:
+        file.write('\n[benchmark]\nsuite = "kernelbench"\nname = "1_Sine.py"\n')
+    with pytest.raises(TaskError, match=r"outside the tolerance of y.* the problem magnifies rounding"):
+        calibrate(referee, worker, folder)
+
+
 @pytest.mark.parametrize(
     ("answer", "body", "cause"),
     [
