@@ -1,5 +1,6 @@
 """Compiles sources for a task and a device, in the compiler workers."""
 
+import hashlib
 import threading
 from collections.abc import Container, Generator, Sequence
 from dataclasses import dataclass, field
@@ -7,6 +8,7 @@ from pathlib import Path
 
 from cachetools import LRUCache, cachedmethod
 
+from harness.common.installation import cache_folder, cuda_major, version_of
 from harness.compile import cache
 from harness.compile.languages import language_of
 from harness.compile.source import clean_source
@@ -57,6 +59,17 @@ class Builder:
     ) -> Compiled:
         """Compile a source that belongs to no task."""
         return self.compilers.compile(self._job(source, include_dirs, allow_fast_math), self.devices.agent)
+
+    def built_in(self, file: Path) -> Artifact | None:
+        """Compile a file of this package's own. It is kept for the whole install, so no new store waits for it."""
+        source = file.read_text()
+        identity = [source, self.devices.info.arch, cuda_major(), version_of("kernel-mcp")]
+        key = hashlib.sha256(repr(identity).encode()).hexdigest()
+        compiled = cache.load(cache_folder(), key) or self.compile_source(source)
+        if compiled.artifact and compiled.artifact.key != key:
+            artifact = compiled.artifact.model_copy(update={"key": key})
+            cache.store(cache_folder(), compiled.model_copy(update={"artifact": artifact}))
+        return compiled.artifact
 
     def compile(self, task: Task, source: str) -> Compiled:
         """Compile a candidate. A launch rule that fails on a visible case is a compile error."""

@@ -88,9 +88,7 @@ def _calibrate(builder: Builder, stored: StoredTask, values: Path) -> LockedTask
     task, device = load_task(stored.folder), builder.devices.info
     require_room(task, device, builder.store)
     baseline = builder.baseline(task)
-    probes = (
-        builder.compile_source(ceilings.SOURCE.read_text()).artifact if device.traits.is_hardware else None
-    )
+    probes = builder.built_in(ceilings.SOURCE) if device.traits.is_hardware else None
     builder.devices.fleet.prepare_spares(HeadStart.of(task, baseline))  # For its audit, or the next task.
     # A worker of its own, so that no answer is left in memory that a candidate will be given.
     job = Calibrate(task, baseline, builder.reference(task), probes, values)

@@ -81,7 +81,8 @@ class GpuBench:
         self.wait()
 
     def read(self, address: int, size: int) -> bytearray:
-        data = bytearray(size)  # With a second copy, malloc gives the pages back and faults them in each time.
+        # With a second copy, malloc would give the pages back and fault them in again each time.
+        data = bytearray(size)
         if size:
             target = (ctypes.c_char * size).from_buffer(data)
             self._call("cuMemcpyDtoH_v2", target, c_uint64(address), c_uint64(size))
