@@ -84,28 +84,30 @@ def _compute_sanitizer(
         runner.prepare(artifact, [(case, values.inputs) for case, values in small], side)
         return [runner.program(artifact, case, side, values) for case, values in small]
 
-    def are_long(artifact: Artifact) -> list[bool]:
-        return [len(program.plan.launches) > MANY_LAUNCHES for program in programs(artifact)]
-
-    def watch(artifact: Artifact) -> list[SanitizerReport]:
+    def watch(watched: Sequence[Program]) -> list[SanitizerReport]:
         return device.sanitize(
             [
                 (runner.workload(case), Trial(program, values, watched_s=LONG_CALL_S if is_cut else None))
-                for (case, values), program, is_cut in zip(small, programs(artifact), cuts, strict=True)
+                for (case, values), program, is_cut in zip(small, watched, cuts, strict=True)
             ]
         )
 
-    cuts = are_long(candidate)
+    own = programs(candidate)
+    cuts = list(map(_is_long, own))
     if any(cuts):  # The baseline has a say, or a kernel could hide behind launches that do nothing.
-        cuts = [all(pair) for pair in zip(cuts, are_long(control), strict=True)]
-    reports = watch(candidate)
+        cuts = [is_cut and _is_long(other) for is_cut, other in zip(cuts, programs(control), strict=True)]
+    reports = watch(own)
     runner.busy_s += max((report.busy_s for report in reports), default=0.0)
     if not reports:
         return _not_run(f"compute-sanitizer is not installed. {command_line('doctor')} says how to add it.")
     # Without this control, a kernel could escape a check by crashing or stalling the tool.
     is_unclear = any(not report.completed and not report.findings for report in reports)
-    controls = watch(control) if is_unclear else reports
+    controls = watch(programs(control)) if is_unclear else reports
     return [_judge(candidate, *pair) for pair in zip(reports, controls, strict=True)]
+
+
+def _is_long(program: Program) -> bool:
+    return len(program.plan.launches) > MANY_LAUNCHES
 
 
 def _judge(candidate: Artifact, report: SanitizerReport, control: SanitizerReport) -> Check:

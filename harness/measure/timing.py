@@ -193,13 +193,15 @@ def summarize(
     def against(rival: Side, *cases: Mapping[Side, Samples]) -> Ratio:
         return stats.paired_ratio([(case[rival].rounds, case["candidate"].rounds) for case in cases])
 
-    def verdict(rival: Side) -> Verdict:
-        ratio = against(rival, *by_case.values())
+    def verdict(rival: Side, ratio: Ratio) -> Verdict:
         slower = [case[rival if ratio.value > 1 else "candidate"] for case in by_case.values()]
         sure = statistics.geometric_mean(1 - side.doubt_ns / side.latency_ns for side in slower)
         return stats.verdict(ratio, latency_ns, runner.traits.margin / sure, info.timer_tick_ns)
 
     has_leader = all("leader" in case for case in by_case.values())
+    rivals: list[Side] = ["baseline", "leader"] if has_leader else ["baseline"]
+    ratios = {rival: against(rival, *by_case.values()) for rival in rivals}
+    verdicts = {rival: verdict(rival, ratio) for rival, ratio in ratios.items()}
     return Measurement(
         timer=info.timer,
         cache=runner.task.cache,
@@ -219,9 +221,9 @@ def summarize(
             for index, case in by_case.items()
         ),
         latency_ms=latency_ns / 1e6,
-        speedup=against("baseline", *by_case.values()),
-        verdict=verdict("baseline"),
-        against_leader=against("leader", *by_case.values()) if has_leader else None,
-        leads=verdict("baseline") == "faster" and (not has_leader or verdict("leader") == "faster"),
+        speedup=ratios["baseline"],
+        verdict=verdicts["baseline"],
+        against_leader=ratios.get("leader"),
+        leads=all(each == "faster" for each in verdicts.values()),
         conditions=runner.device.conditions(),
     )

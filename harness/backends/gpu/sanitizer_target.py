@@ -91,9 +91,9 @@ class PlainRun:
 class RecordedRuns:
     """Replays recordings one after another, on one stream. As in a plain run, scratch is left uninitialized."""
 
-    def __init__(self, gpu: Gpu, stream: Stream, box: TimeBox | None = None) -> None:
+    def __init__(self, gpu: Gpu, stream: Stream, box: TimeBox) -> None:
         self._window, self._steps, self._shelf = AddressWindow(gpu), StepQueue(stream, 1), ModuleShelf()
-        self._stream, self._box = stream, box or TimeBox(stream)
+        self._stream, self._box = stream, box
 
     def run(
         self, buffers: tuple[Buffer, ...], program: Program, values: ValueSet, profiled: Sequence[int]
