@@ -137,6 +137,8 @@ class Run:
     """The simulator's count of its own work, which is about seconds and no part of the result. 0 on a GPU."""
     doubt_ns: float = 0.0
     """How much of `duration_ns` may be our own delay in queueing a long call."""
+    is_late: bool = False
+    """Whether queueing took so long that the GPU may have begun, and then waited for the host."""
 
 
 class Unloadable(Exception):
@@ -198,6 +200,14 @@ class Sanitizing(Protocol):
 
     def sanitize(self, work: Sequence[tuple[Workload, Trial]]) -> list[SanitizerReport]:
         """Return one report for each of `SANITIZER_TOOLS`, or none if compute-sanitizer is not installed."""
+
+
+@runtime_checkable
+class SanitizingAhead(Protocol):
+    """A `Sanitizing` device whose tools are slow to start."""
+
+    def expect_sanitizing(self) -> None:
+        """Start the processes of the next `sanitize`, which then wait for its work."""
 
 
 @runtime_checkable

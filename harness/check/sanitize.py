@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from harness.backends.choice import open_simulator
 from harness.backends.interface import Program, SanitizerReport, Sanitizing, Trial
@@ -14,7 +15,7 @@ from harness.model.audit import SANITIZER_TOOLS
 from harness.model.buffers import ValueSet
 from harness.model.failure import Finding
 from harness.model.outcome import Check
-from harness.task import Case
+from harness.task import Case, Task
 
 SMALL_CASE_BYTES = 32 << 20
 TINY_CASE_BYTES = 512 << 10
@@ -34,7 +35,16 @@ def run_sanitizers(
         for case, values in cases
         if not case.is_empty or runner.program(candidate, case, values=values).plan.launches
     ]
-    return [*_compute_sanitizer(runner, candidate, control, cases), _simulate(runner, candidate, cases)]
+    with ThreadPoolExecutor(
+        1
+    ) as background:  # The simulator needs no GPU, and the tools are other processes.
+        simulated = background.submit(_simulate, runner, candidate, cases)
+        return [*_compute_sanitizer(runner, candidate, control, cases), simulated.result()]
+
+
+def has_small_case(task: Task) -> bool:
+    """Return whether compute-sanitizer has anything to watch in this task."""
+    return any(case.nbytes <= SMALL_CASE_BYTES for case in task.cases)
 
 
 def _simulate(runner: Runner, candidate: Artifact, cases: Sequence[tuple[Case, ValueSet]]) -> Check:

@@ -99,28 +99,22 @@ def sample(
     for (side, trial), run in list(zip(trials, runner.run(case, trials), strict=True))[warm_ups:]:
         if not trial.keep_globals:
             timed.append(((side, trial), run))
-        elif (run.duration_ns or 0) > (timed[-1][1].duration_ns or 0):
-            timed[-1] = (
-                timed[-1][0],
-                dataclasses.replace(
-                    timed[-1][1], duration_ns=run.duration_ns, active_ns=run.active_ns, doubt_ns=run.doubt_ns
-                ),
-            )
+        else:
+            timed[-1] = timed[-1][0], _slower(timed[-1][1], run)
 
     samples = {}
     for side in programs:
         own = [(trial, run) for (owner, trial), run in timed if owner == side]
-        durations = [run.duration_ns for _, run in own if run.duration_ns is not None]
         by_set: dict[str, list[float]] = {}
-        for (trial, _), duration in zip(own, durations, strict=True):
-            by_set.setdefault(trial.values.key, []).append(duration)
-        starts = range(0, len(durations), schedule.pairs)
-        rounds = [durations[start : start + schedule.pairs] for start in starts]
-        scatter = stats.scatter(rounds, runner.device.info.timer_tick_ns)
+        for trial, run in own:
+            by_set.setdefault(trial.values.key, []).append(run.duration_ns or 0.0)
+        starts = range(0, len(own), schedule.pairs)
+        rounds = [[run for _, run in own[start : start + schedule.pairs]] for start in starts]
+        scatter = stats.scatter(list(map(_durations, rounds)), runner.device.info.timer_tick_ns)
         launch_ns = _launch_times([run for _, run in own])
         active = [run.active_ns / 1e6 for _, run in own if run.active_ns]
         samples[side] = Samples(
-            list(map(stats.typical, rounds)),
+            [stats.typical(_durations([run for run in row if not run.is_late] or row)) for row in rounds],
             by_set,
             scatter,
             own[0][1].counters,
@@ -130,6 +124,20 @@ def sample(
             doubt_ns=statistics.median(run.doubt_ns for _, run in own),
         )
     return samples
+
+
+def _durations(runs: Sequence[Run]) -> list[float]:
+    return [run.duration_ns or 0.0 for run in runs]
+
+
+def _slower(first: Run, second: Run) -> Run:
+    """Return the first call with the slower one's time.
+
+    It is late if either is, or a candidate could have only its slow launches left out.
+    """
+    slower = max(first, second, key=lambda run: run.duration_ns or 0.0)
+    is_late = first.is_late or second.is_late
+    return dataclasses.replace(slower, counters=first.counters, launch_ns=first.launch_ns, is_late=is_late)
 
 
 def _calls_differ(program: Program | VendorCall) -> bool:

@@ -7,9 +7,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.check.sanitize import has_small_case
 from harness.jobs.audit import AuditLeader, DrawForAudit, Drawn
 from harness.jobs.context import EvalContext
 from harness.jobs.head_start import HeadStart
+from harness.jobs.vendor import MeasureVendor
 from harness.model.artifact import Artifact
 from harness.model.audit import Audit
 from harness.model.locked_task import LockedTask
@@ -71,10 +73,12 @@ class Auditor:
 
 
 def start_audit_workers(devices: DeviceQueue, lock: LockedTask, context: EvalContext) -> None:
-    """Have the fresh workers that an audit takes on their way."""
-    devices.fleet.prepare_spares(HeadStart.of(context.task, context.baseline))
-    # One to draw, one to audit, and one for the vendor call.
-    devices.fleet.expect(3 if lock.vendor and lock.vendor.speedup else 2)
+    """Have the fresh workers that an audit takes on their way. The usual spare draws its values."""
+    task, fleet = context.task, devices.fleet
+    fleet.prepare_spares(HeadStart.of(task, context.baseline))
+    fleet.expect(AuditLeader, HeadStart.of(task, context.baseline, sanitizes=has_small_case(task)))
+    if task.vendor and lock.vendor and lock.vendor.speedup and not isinstance(context.baseline, Vendor):
+        fleet.expect(MeasureVendor, HeadStart.of(task, context.baseline, library=task.vendor.library))
 
 
 @contextlib.contextmanager

@@ -104,11 +104,11 @@ class Fleet:
             if isinstance(pool, Pool):
                 pool.prepare_spares(preparation)
 
-    def expect(self, jobs: int) -> None:
-        """Start workers for so many fresh jobs that are about to come, if it is known which pool gets them."""
+    def expect(self, kind: type, preparation: Preparation | None) -> None:
+        """Start a worker for a fresh job of this class that is to come, if it is known which pool gets it."""
         match self.pools:
             case [Pool() as pool]:
-                pool.expect(jobs)
+                pool.expect(kind, preparation)
 
     def close(self) -> None:
         with self._opening:

@@ -19,6 +19,10 @@ def _set_up(setup: Setup, preparation: Preparation, heartbeat: Heartbeat) -> obj
     return resource
 
 
+def _prepared(setup: Setup, preparation: Preparation | None) -> Setup:
+    return functools.partial(_set_up, setup, preparation) if preparation else setup
+
+
 class Pool:
     """Runs jobs in local worker processes: a long-lived warm one, or a fresh one for a single job."""
 
@@ -28,7 +32,8 @@ class Pool:
         self._turn = threading.Lock()
         self._state = threading.RLock()
         self._warm: Worker | None = None
-        self._spares: list[Worker] = []
+        self._spares: dict[type | None, Worker] = {}
+        """Each is kept for one class of job, or with None for any."""
         self._fresh: set[Worker] = set()
         self._closed = False
 
@@ -36,21 +41,17 @@ class Pool:
         """Return the warm worker, starting one if none is alive."""
         with self._state:
             if self._warm is None or not self._warm.is_alive:
-                self._warm = self._take()
+                self._warm = self._take(None)
+                self._keep(None, self._spare_setup)
             return self._warm
 
     def prepare_spares(self, preparation: Preparation | None) -> None:
         """Have each spare that is started from now on do this while it waits."""
-        self._spare_setup = (
-            functools.partial(_set_up, self._setup, preparation) if preparation else self._setup
-        )
+        self._spare_setup = _prepared(self._setup, preparation)
 
-    def expect(self, jobs: int) -> None:
-        """Start workers now for so many calls of `call_fresh` that are about to come, if spares are kept."""
-        with self._state:
-            if self._keep_spare and not self._closed:
-                missing = jobs - len(self._spares)
-                self._spares += [Worker(self._spare_setup, self._niceness) for _ in range(missing)]
+    def expect(self, kind: type, preparation: Preparation | None) -> None:
+        """Start a worker now for a `call_fresh` with a job of this class, if spares are kept."""
+        self._keep(kind, _prepared(self._setup, preparation))
 
     def call(self, job: Job[Reply], reply_type: type[Reply]) -> Reply:
         """Run the job in the warm worker, after those that came before it."""
@@ -60,27 +61,36 @@ class Pool:
     def call_fresh(self, job: Job[Reply], reply_type: type[Reply]) -> Reply:
         """Run the job in a new worker that is used for nothing else."""
         with self._state:
-            worker = self._take()
+            worker = self._take(type(job))
             self._fresh.add(worker)
+            # Opening a GPU holds it up. So the next spare waits for this job, unless it has seconds of work ahead.
+            if self._spare_setup is not self._setup:
+                self._keep(None, self._spare_setup)
         try:
             return worker.call(job, reply_type)
         finally:
             worker.stop()
             with self._state:
                 self._fresh.discard(worker)
+                self._keep(None, self._spare_setup)
 
     def close(self) -> None:
         with self._state:
             self._closed = True
-            for worker in (self._warm, *self._spares, *self._fresh):
+            for worker in (self._warm, *self._spares.values(), *self._fresh):
                 if worker:
                     worker.stop()
 
-    def _take(self) -> Worker:
-        """Return an unused worker, the oldest spare if one is alive, and see that another is on its way."""
+    def _keep(self, kind: type | None, setup: Setup) -> None:
+        with self._state:
+            if self._keep_spare and not self._closed and kind not in self._spares:
+                self._spares[kind] = Worker(setup, self._niceness)
+
+    def _take(self, kind: type | None) -> Worker:
+        """Return an unused worker: the spare for this class of job, or the one for any, or else a new one."""
         if self._closed:
             raise MachineError("The server is shutting down.")
-        alive = [each for each in self._spares if each.is_alive]
-        worker, *self._spares = alive or [Worker(self._setup, self._niceness)]
-        self.expect(1)
-        return worker
+        for key in (kind, None):
+            if (worker := self._spares.pop(key, None)) and worker.is_alive:
+                return worker
+        return Worker(self._setup, self._niceness)

@@ -9,19 +9,20 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import get_args
 
-from harness.backends.gpu import nsight, sanitizer
+from harness.backends.gpu import nsight
 from harness.backends.gpu.cupti import cupti_library
 from harness.backends.gpu.driver import CudaError, Gpu, call, cu
 from harness.backends.gpu.faults import describe_fault
 from harness.backends.gpu.gpu_lock import GpuLock
 from harness.backends.gpu.guarded_buffers import GuardedBuffers, Slot
-from harness.backends.gpu.helper_kernels import HelperKernels
+from harness.backends.gpu.helper_kernels import LONGEST_HOLD_S, HelperKernels
 from harness.backends.gpu.layouts import fixed_layout
 from harness.backends.gpu.memory import page_bytes
 from harness.backends.gpu.monitor import Monitor
 from harness.backends.gpu.printf_capture import PrintCapture
 from harness.backends.gpu.recorded_memory import AddressWindow
 from harness.backends.gpu.replayer import Replayer
+from harness.backends.gpu.sanitizer import Sanitizers
 from harness.backends.gpu.shared_memory import GpuMemory
 from harness.backends.gpu.stream import LoadedArtifact, Stream, resources_of
 from harness.backends.gpu.timers import Timing, best_stopwatch
@@ -68,6 +69,7 @@ class GpuDevice:
         self.heartbeat = heartbeat
         self._gpu = Gpu(ordinal)
         self._lock = GpuLock(self._gpu.uuid, heartbeat)
+        self._sanitizers = Sanitizers(ordinal, heartbeat, self._lock.held_for_long)
         self._monitor = Monitor(self._gpu.uuid)
         with self._lock.held():  # Making a context uses the GPU, and would disturb a measurement.
             self._gpu.enter()
@@ -156,8 +158,11 @@ class GpuDevice:
     def conditions(self) -> dict[str, int | str]:
         return self._monitor.conditions()
 
+    def expect_sanitizing(self) -> None:
+        self._sanitizers.start_ahead()
+
     def sanitize(self, work: Sequence[tuple[Workload, Trial]]) -> list[SanitizerReport]:
-        return sanitizer.sanitize(self._gpu.ordinal, work, self.heartbeat, self._lock.held_for_long)
+        return self._sanitizers.run(work)
 
     def count(
         self, workload: Workload, trial: Trial, report: Path | None, launches: Sequence[int] = ()
@@ -201,7 +206,7 @@ class GpuDevice:
                 foreign = VendorRun(program.vendor, program.scalars, slots, self._gpu.ordinal, stream)
                 steps = [foreign.queue]
                 self._stopwatch.expect_foreign()
-            self._queue(workload, steps, slots, trial.timed, replayer)
+            queueing_s = self._queue(workload, steps, slots, trial.timed, replayer)
             finished = self._stream.finishes_within(workload.timeout_s)
         except Unloadable as error:
             self.lost = True  # Some of its modules may be left loaded.
@@ -237,7 +242,8 @@ class GpuDevice:
             read := replayer.state if replayer else self._module and self._module.read_variables
         ):
             state = read()
-        return Run(busy_s, failure, printed=capture.take(), outputs=outputs, state=state)
+        is_late = queueing_s > LONGEST_HOLD_S
+        return Run(busy_s, failure, printed=capture.take(), outputs=outputs, state=state, is_late=is_late)
 
     def _start_replaying(self) -> Replayer:
         if self._replayer is None:
@@ -265,7 +271,8 @@ class GpuDevice:
         slots: dict[str, Slot],
         timed: bool,
         replayer: Replayer | None,
-    ) -> None:
+    ) -> float:
+        """Queue the steps behind the clean slate, and return how long the host took over them."""
         # Pages that were just remapped translate slowly, which would cost the first side of a pair 0.4 µs.
         mapped = [Span(slot.region.address, slot.region.size) for slot in slots.values()]
         for span in [*(replayer.memory if replayer else ()), *mapped]:
@@ -278,12 +285,14 @@ class GpuDevice:
             for buffer in workload.buffers:
                 if buffer.is_read:
                     self._helpers.bind_read(slots[buffer.name].address, buffer.span_bytes)()
+        started = time.perf_counter()
         with contextlib.ExitStack() as timing:
             if timed:
                 timing.enter_context(self._helpers.holding_stream())
                 timing.enter_context(self._stopwatch.span(self._helpers.mark if replayer else None))
             for step in steps:
                 step()
+        return time.perf_counter() - started
 
     def _move(self, workload: Workload, placement: Placement) -> None:
         if self._placements:

@@ -139,9 +139,9 @@ extern "C" __global__ void read_through(const uint4* data, u64 vectors, unsigned
 
 // Holds the stream until the host has queued a whole run. It gives up by itself, because the
 // driver may wait for an idle GPU in the middle of a launch.
-extern "C" __global__ void hold_stream(const volatile unsigned* ticket, unsigned wanted) {
+extern "C" __global__ void hold_stream(const volatile unsigned* ticket, unsigned wanted, u64 longest_ns) {
     const u64 start = now_ns();
-    while (*ticket != wanted && now_ns() - start < 50000000) {}
+    while (*ticket != wanted && now_ns() - start < longest_ns) {}
 }
 
 // `@zero`. A kernel rather than a memset, so that the timer sees it like any other launch.

@@ -34,6 +34,8 @@ class Operation(IntEnum):
 _FLOAT_FORMATS = ("float8_e4m3fn", "float8_e5m2", "float16", "bfloat16", "float32", "float64")
 _OP = struct.Struct("<6Q2di2h")
 _OPS_PER_LAUNCH = 48
+LONGEST_HOLD_S = 0.05
+"""A held stream is let go after this long, as the host may itself be waiting for it."""
 _THREADS = 256
 
 
@@ -132,7 +134,8 @@ class HelperKernels:
     def holding_stream(self) -> Iterator[None]:
         """Delay what is queued inside until the end, so the host's gaps between launches are not timed."""
         ticket = (self._ticket.value + 1) % 2**32
-        self._stream.bind(self._hold_stream, (1, 1, 1), (1, 1, 1), [u64(self._ticket_address), u32(ticket)])()
+        args = [u64(self._ticket_address), u32(ticket), u64(int(LONGEST_HOLD_S * 1e9))]
+        self._stream.bind(self._hold_stream, (1, 1, 1), (1, 1, 1), args)()
         try:
             yield
         finally:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from harness.backends.gpu.nsight_csv import METRICS, read_counters
-from harness.backends.gpu.toolkit import wait_for_all, watched_command
+from harness.backends.gpu.toolkit import wait_for_all, watched_command, write_work
 from harness.backends.interface import Trial, Workload
 from harness.common.processes import find_tool, python_environment, temporary_folder
 from harness.model.artifact import PYTHON_SOURCE_NAME, SOURCE_NAME
@@ -55,7 +55,8 @@ def count(
         options += [word for section in _SECTIONS for word in ("--section", section)]
         options += ["--import-source", "yes", "--source-folders", name, "--export", str(made)]
         options += ["--log-file", str(folder / "log")]  # Apart from the kernel's own printf.
-        watched = [*watched_command(folder, ordinal, [(workload, trial)]), str(notes_file)]
+        write_work(folder, [(workload, trial)])
+        watched = [*watched_command(folder, ordinal), str(notes_file)]
         if trial.compiled.recordings:
             options += ["--profile-from-start", "off"]
             watched += map(str, chosen)

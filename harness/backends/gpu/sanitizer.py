@@ -1,18 +1,20 @@
 """Runs compute-sanitizer's four tools side by side, and reads their findings."""
 
 import contextlib
+import itertools
 import json
 import re
 import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from pathlib import Path
 
 from harness.backends.gpu.sanitizer_installs import Sanitizer, installed_sanitizers
-from harness.backends.gpu.toolkit import HOLD_FILE, wait_for_all, watched_command
+from harness.backends.gpu.toolkit import HOLD_FILE, wait_for_all, watched_command, write_work
 from harness.backends.interface import SanitizerReport, Trial, Workload
+from harness.common.file_locks import file_lock
 from harness.common.processes import Heartbeat, python_environment, temporary_folder
 from harness.model.artifact import PYTHON_SOURCE_NAME, SOURCE_NAME
 from harness.model.audit import SANITIZER_TOOLS
@@ -24,37 +26,94 @@ _KEPT_FINDINGS = 5
 _PREFIX = "========="
 
 
-def sanitize(
-    ordinal: int,
-    work: Sequence[tuple[Workload, Trial]],
-    heartbeat: Heartbeat,
-    borrow: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
-) -> list[SanitizerReport]:
-    """Run the trials under each tool and return its report, or none if compute-sanitizer is not installed.
+class _Tools:
+    """One install's four tools, each watching a process that waits until it is let go."""
 
-    An install that does not work with this driver gives way to the next. `borrow` holds the GPU, which the tools
-    need only once they have started.
-    """
-    reports: list[SanitizerReport] = []
-    with temporary_folder() as name:
-        folder = Path(name)
-        watched = watched_command(folder, ordinal, work)
-        for sanitizer in installed_sanitizers(folder):
-            heartbeat(TIME_LIMIT_S + 60)
-            logs = Path(tempfile.mkdtemp(dir=folder))
-            (logs / HOLD_FILE).touch()
-            started = {tool: _start(sanitizer, tool, watched, logs) for tool in SANITIZER_TOOLS}
-            _wait_until_ready(started, logs)
-            with borrow():
-                heartbeat(TIME_LIMIT_S + 60)
-                (logs / HOLD_FILE).unlink()
-                wait_for_all(started.values(), TIME_LIMIT_S)
-            reports = [_report(sanitizer, tool, logs, each.returncode) for tool, each in started.items()]
-            if any(
-                report.completed or report.findings or report.busy_s >= TIME_LIMIT_S for report in reports
-            ):
-                break
-    return reports
+    def __init__(self, sanitizer: Sanitizer, watched: list[str], parent: Path) -> None:
+        self._sanitizer, self._logs = sanitizer, Path(tempfile.mkdtemp(dir=parent))
+        self._hold = contextlib.ExitStack()
+        self._hold.enter_context(file_lock(self._logs / HOLD_FILE))
+        self._started = {tool: _start(sanitizer, tool, watched, self._logs) for tool in SANITIZER_TOOLS}
+
+    @property
+    def are_waiting(self) -> bool:
+        return all(process.poll() is None for process in self._started.values())
+
+    def wait_until_ready(self) -> None:
+        """Wait until each watched process has begun its notes, or has ended."""
+        deadline = time.monotonic() + _START_S
+        for tool, process in self._started.items():
+            notes = self._logs / f"{tool}.json"
+            while not notes.exists() and process.poll() is None and time.monotonic() < deadline:
+                time.sleep(0.005)
+
+    def run(self) -> list[SanitizerReport]:
+        self._hold.close()
+        wait_for_all(self._started.values(), TIME_LIMIT_S)
+        return [
+            _report(self._sanitizer, tool, self._logs, process.returncode)
+            for tool, process in self._started.items()
+        ]
+
+    def close(self) -> None:
+        wait_for_all(self._started.values(), 0)
+        self._hold.close()
+
+
+class Sanitizers:
+    """Runs trials under compute-sanitizer on one GPU. `borrow` holds the GPU, which starting does not need."""
+
+    def __init__(
+        self,
+        ordinal: int,
+        heartbeat: Heartbeat,
+        borrow: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
+    ) -> None:
+        self._ordinal, self._heartbeat, self._borrow = ordinal, heartbeat, borrow
+        self._ahead: tuple[Generator[tuple[Path, _Tools]], Path, _Tools] | None = None
+
+    def start_ahead(self) -> None:
+        """Start the tools of the next `run`."""
+        if not self._ahead and (first := next(installs := self._each_install(), None)):
+            self._ahead = installs, *first
+
+    def run(self, work: Sequence[tuple[Workload, Trial]]) -> list[SanitizerReport]:
+        """Run the trials under each tool and return its report, or none if compute-sanitizer is not installed.
+
+        An install that does not work with this driver gives way to the next.
+        """
+        reports: list[SanitizerReport] = []
+        installs, started = self._take()
+        with contextlib.closing(installs):
+            for folder, tools in itertools.chain(started, installs):
+                self._heartbeat(TIME_LIMIT_S + 60)
+                write_work(folder, work)
+                tools.wait_until_ready()
+                with self._borrow():
+                    self._heartbeat(TIME_LIMIT_S + 60)
+                    reports = tools.run()
+                if any(each.completed or each.findings or each.busy_s >= TIME_LIMIT_S for each in reports):
+                    break
+        return reports
+
+    def _take(self) -> tuple[Generator[tuple[Path, _Tools]], list[tuple[Path, _Tools]]]:
+        """Return the installs that are left to start, and any that has been started."""
+        if self._ahead:
+            (installs, folder, tools), self._ahead = self._ahead, None
+            if tools.are_waiting:  # Else the kernel would be blamed for whatever ended one.
+                return installs, [(folder, tools)]
+            installs.close()
+        return self._each_install(), []
+
+    def _each_install(self) -> Generator[tuple[Path, _Tools]]:
+        """Start each install's tools in turn, and yield them with the folder for their work."""
+        with temporary_folder() as name:
+            folder = Path(name)
+            for sanitizer in installed_sanitizers(folder):
+                with contextlib.closing(
+                    _Tools(sanitizer, watched_command(folder, self._ordinal), folder)
+                ) as tools:
+                    yield folder, tools
 
 
 def read_findings(log: str, names: Mapping[str, str]) -> tuple[Finding, ...]:
@@ -93,16 +152,6 @@ def _start(sanitizer: Sanitizer, tool: str, watched: list[str], folder: Path) ->
     command = [sanitizer.program, *options, *watched, str(folder / f"{tool}.json")]
     quiet = subprocess.DEVNULL
     return subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet, env=python_environment())
-
-
-def _wait_until_ready(started: Mapping[str, subprocess.Popen[bytes]], folder: Path) -> None:
-    """Wait until each watched process has begun its notes, or has ended."""
-    deadline = time.monotonic() + _START_S
-    for tool, process in started.items():
-        while (
-            not (folder / f"{tool}.json").exists() and process.poll() is None and time.monotonic() < deadline
-        ):
-            time.sleep(0.005)
 
 
 def _report(sanitizer: Sanitizer, tool: str, folder: Path, exit_code: int) -> SanitizerReport:

@@ -21,6 +21,7 @@ from harness.backends.gpu.recorded_steps import StepQueue
 from harness.backends.gpu.stream import LoadedArtifact, Stream
 from harness.backends.gpu.toolkit import HOLD_FILE
 from harness.backends.interface import Program
+from harness.common.file_locks import file_lock
 from harness.model.buffers import Buffer, ValueSet
 from harness.model.plan import Zero
 from harness.model.recording import KernelLaunch, Span
@@ -123,16 +124,16 @@ class RecordedRuns:
         free_all(regions)
 
 
-def main(work_file: Path, notes_file: Path, profiled: Sequence[int] = ()) -> None:
+def main(ordinal: int, work_file: Path, notes_file: Path, profiled: Sequence[int] = ()) -> None:
     """Run the pickled work, noting each buffer's address and whether every run came to its end.
 
     The addresses let a finding name its buffer.
     """
-    ordinal, work = pickle.loads(work_file.read_bytes())
     gpu = Gpu(ordinal)
     notes_file.touch()
-    while notes_file.with_name(HOLD_FILE).exists():
-        time.sleep(0.002)
+    with file_lock(notes_file.with_name(HOLD_FILE)):
+        pass
+    work = pickle.loads(work_file.read_bytes())
     gpu.enter()
     stream = Stream()
     box = TimeBox(stream)
@@ -161,4 +162,4 @@ def main(work_file: Path, notes_file: Path, profiled: Sequence[int] = ()) -> Non
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]), list(map(int, sys.argv[3:])))
+    main(int(sys.argv[1]), Path(sys.argv[2]), Path(sys.argv[3]), list(map(int, sys.argv[4:])))

@@ -14,14 +14,19 @@ from harness.common.processes import kill_tree, python_command
 from harness.model.buffers import ValueSet
 
 HOLD_FILE = "hold"
-"""While this lies beside its notes, the watched process leaves the GPU alone."""
+"""While this file beside its notes is locked, the watched process neither reads its work nor uses the GPU."""
 
 
-def watched_command(folder: Path, ordinal: int, work: Sequence[tuple[Workload, Trial]]) -> list[str]:
-    """Return a command that runs the trials on plain allocations, for a tool to watch.
+def watched_command(folder: Path, ordinal: int) -> list[str]:
+    """Return a command that runs the folder's work on plain allocations, for a tool to watch.
 
-    The caller appends the path of a file for its notes. The process is given no expected outputs.
+    The caller appends the path of a file for its notes.
     """
+    return [*python_command("harness.backends.gpu.sanitizer_target"), str(ordinal), str(folder / "work")]
+
+
+def write_work(folder: Path, work: Sequence[tuple[Workload, Trial]]) -> None:
+    """Leave the trials for `watched_command`, without their expected outputs."""
     runs = [
         (
             workload.buffers,
@@ -32,8 +37,7 @@ def watched_command(folder: Path, ordinal: int, work: Sequence[tuple[Workload, T
         for workload, trial in work
     ]
     with (folder / "work").open("wb") as file:
-        pickle.dump((ordinal, runs), file, pickle.HIGHEST_PROTOCOL)
-    return [*python_command("harness.backends.gpu.sanitizer_target"), str(folder / "work")]
+        pickle.dump(runs, file, pickle.HIGHEST_PROTOCOL)
 
 
 def _timed_only(program: Program) -> Program:

@@ -1,6 +1,7 @@
 """Spare workers start the processes that a job like the last would wait for."""
 
 import os
+import sys
 
 import psutil
 import pytest
@@ -23,6 +24,15 @@ class Found(Frozen):
 class ListChildren:
     def run(self, _):
         return Found(commands={each.pid: " ".join(each.cmdline()) for each in psutil.Process().children()})
+
+
+class Imported(Frozen):
+    modules: list[str]
+
+
+class ListModules:
+    def run(self, _):
+        return Imported(modules=list(sys.modules))
 
 
 @pytest.fixture
@@ -49,6 +59,17 @@ def test_a_spare_has_its_jail_before_its_job_and_takes_it_along():
         ((pid, command),) = pool.call_fresh(ListChildren(), Found).commands.items()
         assert "warden" in command
         wait_for(lambda: is_dead(pid))
+    finally:
+        pool.close()
+
+
+@pytest.mark.parametrize(("library", "is_there"), [("colorsys", True), ("no_such_library", False)])
+def test_a_vendors_library_is_imported_only_in_the_worker_that_is_kept_for_it(library, is_there):
+    pool = device_pool("sim")
+    try:
+        pool.expect(ListModules, HeadStart(False, None, (), library=library))
+        assert library not in pool.call(ListModules(), Imported).modules
+        assert (library in pool.call_fresh(ListModules(), Imported).modules) == is_there
     finally:
         pool.close()
 

@@ -132,3 +132,31 @@ def test_the_slower_of_a_recordings_two_calls_counts_if_their_steps_differ(secon
     recorded = Program(None, None, {TIMED: Recording("key", {}, (), (), {}, calls, 0.5)})
     samples = sample(TwoCalls(None), None, SIDES | {"candidate": recorded}, SETS, SCHEDULE)
     assert (samples["baseline"].rounds, samples["candidate"].rounds) == ([1000] * 8, [expected_ns] * 8)
+
+
+@pytest.mark.parametrize(
+    ("stalled", "expected"), [({5}, 1000), ({4, 5}, 1000), ({4, 5, 6}, 9000), (set(), 1000)]
+)
+def test_a_launch_that_the_host_stalled_in_counts_only_if_its_round_has_no_other(stalled, expected):
+    runner = ScriptedRunner(None)
+    runner.run = lambda case, trials: [
+        Run(0, duration_ns=9000.0 if place in stalled else 1000.0, is_late=place in stalled)
+        for place in range(len(trials))
+    ]
+    samples = sample(runner, None, {"baseline": "slow"}, SETS, Schedule(rounds=3, pairs=3))["baseline"]
+    assert samples.rounds == [1000, expected, 1000]
+
+
+def test_a_long_second_call_cannot_have_only_its_slow_launches_left_out():
+    calls = (Call((), {}), Call((Fill(0, 0, 1, 1),), {}))
+    program = Program(None, None, {TIMED: SimpleNamespace(calls=calls, host_ms=0)})
+
+    def run(trial):
+        is_slow = trial.keep_globals and trial.values.key == "a"
+        return Run(0, duration_ns=4000.0 if is_slow else 1000.0, is_late=trial.keep_globals)
+
+    runner = ScriptedRunner(None)
+    runner.run = lambda case, trials: [run(trial) for _, trial in trials]
+    assert sample(runner, None, {"candidate": program}, SETS, Schedule(rounds=1, pairs=3))[
+        "candidate"
+    ].rounds == [2000]

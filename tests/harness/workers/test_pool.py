@@ -113,14 +113,17 @@ def test_a_busy_worker_and_its_children_die_with_a_supervisor_that_is_killed(tmp
     wait_for(lambda: all(is_gone(int(number)) for number in file.read_text().split()))
 
 
-def test_expected_jobs_each_find_a_worker_started_and_then_one_spare_is_left(pool):
+def test_an_expected_job_gets_the_worker_that_was_started_for_it_and_then_one_spare_is_left(pool):
     def workers():
         return {child.pid for child in psutil.Process().children()} - before
 
     before = {child.pid for child in psutil.Process().children()}
-    pool.expect(3)
-    pool.expect(2)
-    started = workers()
-    assert len(started) == 3
-    assert {pool.call_fresh(Act(), Answer).pid for _ in range(3)} == started
-    assert len(workers()) == 1
+    pool.expect(int, None)
+    (other,) = workers()
+    pool.expect(Act, None)
+    pool.expect(Act, None)
+    (own,) = workers() - {other}
+    assert pool.call_fresh(Act(), Answer).pid == own
+    (spare,) = workers() - {other}
+    assert pool.call_fresh(Act(), Answer).pid == spare
+    assert len(workers() - {other}) == 1
