@@ -72,7 +72,8 @@ class Pool:
             worker.stop()
             with self._state:
                 self._fresh.discard(worker)
-                self._keep(None, self._spare_setup)
+                if not self._spares:  # Else another job is expected, and is not to be held up either.
+                    self._keep(None, self._spare_setup)
 
     def close(self) -> None:
         with self._state:

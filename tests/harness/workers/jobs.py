@@ -55,3 +55,7 @@ class InTaskCode:
     def run(self, heartbeat):
         with concerning(**self.fields), announcing("reference.py, in f()"):
             return self.act.run(heartbeat)
+
+
+class Other(Act):
+    """The same job, of another class."""

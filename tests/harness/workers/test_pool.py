@@ -12,7 +12,7 @@ from harness.workers.pool import Pool
 from harness.workers.process import WorkerDied
 from harness.workers.watch import KilledByOutputs
 from tests.harness.sandbox.support import wait_for
-from tests.harness.workers.jobs import Act, Answer, InTaskCode, fail_to_start, keep_heartbeat
+from tests.harness.workers.jobs import Act, Answer, InTaskCode, Other, fail_to_start, keep_heartbeat
 
 
 @pytest.fixture
@@ -118,12 +118,13 @@ def test_an_expected_job_gets_the_worker_that_was_started_for_it_and_then_one_sp
         return {child.pid for child in psutil.Process().children()} - before
 
     before = {child.pid for child in psutil.Process().children()}
-    pool.expect(int, None)
+    pool.expect(Other, None)
     (other,) = workers()
     pool.expect(Act, None)
     pool.expect(Act, None)
     (own,) = workers() - {other}
     assert pool.call_fresh(Act(), Answer).pid == own
-    (spare,) = workers() - {other}
+    assert workers() == {other}
+    assert pool.call_fresh(Other(), Answer).pid == other
+    (spare,) = workers()
     assert pool.call_fresh(Act(), Answer).pid == spare
-    assert len(workers() - {other}) == 1
