@@ -136,7 +136,7 @@ class Run:
     work_s: float = field(default=0.0, compare=False)
     """The simulator's count of its own work, which is about seconds and no part of the result. 0 on a GPU."""
     doubt_ns: float = 0.0
-    """How much of `duration_ns` may be our own delay in queueing a long call."""
+    """How much of `duration_ns` may be our own doing: by queueing a long call, or keeping a module loaded."""
     is_late: bool = False
     """Whether queueing took so long that the GPU may have begun, and then waited for the host."""
 

@@ -18,6 +18,7 @@ from harness.model.ratio import Ratio, Verdict
 from harness.task import Case
 
 _TRIES = 3
+_LEAST_SURE_SHARE = 0.5
 _JITTER_NS = 250.0
 """Scatter up to this is an idle GPU's own, however short the kernel. Another program's turn lasts far longer."""
 
@@ -64,11 +65,16 @@ class Samples:
     library_share: float | None = None
     active_ms: float | None = None
     doubt_ns: float = 0.0
-    """How much of a launch's time may be our own delay in queueing it."""
+    """How much of a launch's time may be our own doing."""
 
     @property
     def latency_ns(self) -> float:
         return statistics.geometric_mean(self.rounds)
+
+    @property
+    def sure_share(self) -> float:
+        """The share of its time that is beyond doubt. Doubts of kernels that overlap do not add up."""
+        return max(1 - self.doubt_ns / self.latency_ns, _LEAST_SURE_SHARE)
 
 
 def sample(
@@ -203,7 +209,7 @@ def summarize(
 
     def verdict(rival: Side, ratio: Ratio) -> Verdict:
         slower = [case[rival if ratio.value > 1 else "candidate"] for case in by_case.values()]
-        sure = statistics.geometric_mean(1 - side.doubt_ns / side.latency_ns for side in slower)
+        sure = statistics.geometric_mean(side.sure_share for side in slower)
         return stats.verdict(ratio, latency_ns, runner.traits.margin / sure, info.timer_tick_ns)
 
     has_leader = all("leader" in case for case in by_case.values())

@@ -21,11 +21,12 @@ from harness.backends.gpu.memory import page_bytes
 from harness.backends.gpu.monitor import Monitor
 from harness.backends.gpu.printf_capture import PrintCapture
 from harness.backends.gpu.recorded_memory import AddressWindow
+from harness.backends.gpu.recorded_modules import stays_loaded
 from harness.backends.gpu.replayer import Replayer
 from harness.backends.gpu.sanitizer import Sanitizers
 from harness.backends.gpu.shared_memory import GpuMemory
 from harness.backends.gpu.stream import LoadedArtifact, Stream, resources_of
-from harness.backends.gpu.timers import Timing, best_stopwatch
+from harness.backends.gpu.timers import KEPT_MODULE_NS, Timing, best_stopwatch
 from harness.backends.gpu.value_cache import ValueCache
 from harness.backends.gpu.vendor import VendorRun
 from harness.backends.interface import (
@@ -112,7 +113,7 @@ class GpuDevice:
                 self.lost = True
                 raise
         return [
-            _with_times(run, trial, next(durations)) if trial.timed and not run.failure else run
+            with_times(run, trial, next(durations)) if trial.timed and not run.failure else run
             for trial, run in zip(trials, runs, strict=False)
         ]
 
@@ -333,12 +334,25 @@ def _is_recorded(trial: Trial) -> bool:
     return isinstance(trial.program, Program) and bool(trial.program.recordings)
 
 
-def _with_times(run: Run, trial: Trial, timing: Timing) -> Run:
+def with_times(run: Run, trial: Trial, timing: Timing) -> Run:
+    """Add a trial's times to its run, with how much of them may be our own doing."""
     steps = trial.program.plan.steps if isinstance(trial.program, Program) else ()
     own = tuple(ns for step, ns in zip(steps, timing.kernel_ns, strict=False) if isinstance(step, Launch))
+    doubt_ns = timing.doubt_ns + KEPT_MODULE_NS * _kept_modules(trial)
     return dataclasses.replace(
-        run, duration_ns=timing.ns, launch_ns=own, active_ns=timing.active_ns, doubt_ns=timing.doubt_ns
+        run, duration_ns=timing.ns, launch_ns=own, active_ns=timing.active_ns, doubt_ns=doubt_ns
     )
+
+
+def _kept_modules(trial: Trial) -> int:
+    """Count the modules that a timed trial launches from and does not load anew. A vendor's call counts as one."""
+    if not isinstance(trial.program, Program):
+        return 1
+    if not trial.program.recordings:
+        return 0
+    recording = trial.program.timed
+    used = {launch.module for launch in recording.calls[trial.keep_globals].launches}
+    return sum(stays_loaded(recording.modules[number]) for number in used)
 
 
 def _out_of_memory(error: CudaError, wanted: int) -> Failure:

@@ -23,6 +23,10 @@ _RELOADED_BYTES = 1 << 20
 _KEPT_BYTES = 1 << 30
 
 
+def stays_loaded(module: Module) -> bool:
+    return len(module.image) > _RELOADED_BYTES
+
+
 class _Loaded:
     """A module in this process, with what its variables held when it was loaded."""
 
@@ -59,7 +63,7 @@ class ModuleShelf:
         return self._kept.pop((owner, number, digest), None) or _Loaded(module.image, facts)
 
     def put_back(self, owner: str, number: int, module: Module, loaded: _Loaded) -> None:
-        if loaded.nbytes <= _RELOADED_BYTES:
+        if not stays_loaded(module):
             loaded.module.unload()
             return
         loaded.reset()  # Its variables may hold an answer.

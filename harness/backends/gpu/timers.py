@@ -18,6 +18,8 @@ _MOST_QUEUED = 1000
 """About how many launches a held stream takes. After those the GPU may have to wait for the host."""
 _DOUBTFUL_SHARE = 1 / 3
 """How much of such a call's pauses may be the host's, since those that are cut would else last about 1 µs."""
+KEPT_MODULE_NS = 750.0
+"""How much longer a kernel can read in one process than in another, if its module is not loaded anew."""
 
 
 class Timing(NamedTuple):

@@ -104,9 +104,13 @@ def test_a_scattering_candidate_gets_no_second_try():
         ((16.8, 1.6), (14.0, 0.0), "faster"),
         ((16.8, 0.0), (16.1, 1.4), "faster"),
         ((16.1, 1.4), (16.8, 0.0), "slower"),
+        ((0.0021, 0.00075), (0.0015, 0.0), "same"),  # One of PyTorch's kernels, which may have read long.
+        ((0.0021, 0.00075), (0.0012, 0.0), "faster"),
+        ((0.003, 0.006), (0.0016, 0.0), "same"),  # Eight of them side by side.
+        ((0.003, 0.006), (0.0014, 0.0), "faster"),
     ],
 )
-def test_a_difference_must_exceed_our_own_delay_in_queueing_the_slower_side(baseline, candidate, verdict):
+def test_a_difference_must_exceed_what_we_may_have_added_to_the_slower_side(baseline, candidate, verdict):
     class Long(ScriptedRunner):
         def run(self, case, trials):
             times = (candidate if side == "candidate" else baseline for side, _ in trials)

@@ -11,15 +11,17 @@ from pathlib import Path
 import pytest
 
 from harness.backends.gpu.cupti import Record, cupti_library
+from harness.backends.gpu.device import with_times
 from harness.backends.gpu.layouts import fixed_layout, fixed_sites
 from harness.backends.gpu.recorded_cubins import inspect_cubin
 from harness.backends.gpu.recorded_steps import assign_streams
 from harness.backends.gpu.recorder import window
-from harness.backends.gpu.timers import timing_of
-from harness.backends.interface import Unloadable
+from harness.backends.gpu.timers import Timing, timing_of
+from harness.backends.interface import TIMED, Program, Run, Trial, Unloadable, VendorCall
 from harness.compile.nvrtc import run_nvrtc
 from harness.model.buffers import Buffer
-from harness.model.recording import Fill
+from harness.model.plan import Plan
+from harness.model.recording import Call, Fill, KernelLaunch, Module, Recording
 from harness.record.native import cuda_headers, native_library
 
 PAGE = 2 << 20
@@ -70,6 +72,24 @@ def test_the_hosts_pauses_are_left_out_of_a_span_that_is_too_long_to_queue_ahead
 
     assert times(1000) == (999 * 9000 + 1000, 0)
     assert times(2000) == (1999 * 2500 + 1000, 1999 * 500)
+
+
+def test_each_launched_module_that_stays_loaded_adds_to_the_doubt():
+    def doubt_ns(program, is_second=False):
+        trial = Trial(program, None, timed=True, keep_globals=is_second)
+        return with_times(Run(0), trial, Timing(9000, doubt_ns=100)).doubt_ns
+
+    def launching(*numbers):
+        return Call(tuple(KernelLaunch(each, "k", (1, 1, 1), (1, 1, 1), 0, b"") for each in numbers), {})
+
+    small, large = Module(bytes(1 << 20), ()), Module(bytes((1 << 20) + 1), ())
+    calls = launching(0, 1, 1, 2), launching(0)
+    recording = Recording("key", {}, (), (), {0: small, 1: large, 2: large, 3: large}, calls, 0.5)
+    plan = Plan(steps=(), workspaces={})
+    assert doubt_ns(Program(None, plan, {TIMED: recording})) == 100 + 2 * 750
+    assert doubt_ns(Program(None, plan, {TIMED: recording}), is_second=True) == 100
+    assert doubt_ns(Program(None, plan)) == 100
+    assert doubt_ns(VendorCall(None, {})) == 100 + 750
 
 
 @pytest.mark.parametrize("placement", ["open", "start", "end", "random"])
