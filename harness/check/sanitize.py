@@ -35,9 +35,8 @@ def run_sanitizers(
         for case, values in cases
         if not case.is_empty or runner.program(candidate, case, values=values).plan.launches
     ]
-    with ThreadPoolExecutor(
-        1
-    ) as background:  # The simulator needs no GPU, and the tools are other processes.
+    # The simulator needs no GPU, and the tools are other processes.
+    with ThreadPoolExecutor(1) as background:
         simulated = background.submit(_simulate, runner, candidate, cases)
         return [*_compute_sanitizer(runner, candidate, control, cases), simulated.result()]
 
