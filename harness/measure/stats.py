@@ -11,13 +11,17 @@ _T = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571, 6: 2.447, 7: 2.365, 8: 
 _T |= {10: 2.228, 12: 2.179, 15: 2.131, 20: 2.086, 30: 2.042, 60: 2.0}
 
 
-def typical(durations: Sequence[float]) -> float:
-    """Return a round's mean time, leaving out both extremes if it has six launches or more.
+def typical(durations: Sequence[float], sets: int = 3) -> float:
+    """Return the mean time of a round, whose launches go through so many value sets in turn.
 
-    That ignores one interruption, but never a whole value set.
+    With six launches or more, both extremes are left out, which ignores one interruption. Each set still counts
+    equally, or a kernel that is slow on one would gain.
     """
-    ordered = sorted(durations)
-    return statistics.fmean(ordered[1:-1] if len(ordered) >= 6 else ordered)
+    places = sorted(range(len(durations)), key=durations.__getitem__)
+    by_set: dict[int, list[float]] = {}
+    for place in places[1:-1] if len(places) >= 6 else places:
+        by_set.setdefault(place % sets, []).append(durations[place])
+    return statistics.fmean(map(statistics.fmean, by_set.values()))
 
 
 def paired_ratio(cases: Sequence[tuple[Sequence[float], Sequence[float]]]) -> Ratio:

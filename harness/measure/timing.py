@@ -114,13 +114,12 @@ def sample(
         by_set: dict[str, list[float]] = {}
         for trial, run in own:
             by_set.setdefault(trial.values.key, []).append(run.duration_ns or 0.0)
-        starts = range(0, len(own), schedule.pairs)
-        rounds = [[run for _, run in own[start : start + schedule.pairs]] for start in starts]
-        scatter = stats.scatter(list(map(_durations, rounds)), runner.device.info.timer_tick_ns)
+        measured = _in_rounds([run.duration_ns or 0.0 for _, run in own], schedule)
+        scatter = stats.scatter(measured, runner.device.info.timer_tick_ns)
         launch_ns = _launch_times([run for _, run in own])
         active = [run.active_ns / 1e6 for _, run in own if run.active_ns]
         samples[side] = Samples(
-            [stats.typical(_durations([run for run in row if not run.is_late] or row)) for row in rounds],
+            [stats.typical(row, len(sets)) for row in _in_rounds(_without_stalls(own), schedule)],
             by_set,
             scatter,
             own[0][1].counters,
@@ -132,14 +131,29 @@ def sample(
     return samples
 
 
-def _durations(runs: Sequence[Run]) -> list[float]:
-    return [run.duration_ns or 0.0 for run in runs]
+def _in_rounds(durations: Sequence[float], schedule: Schedule) -> list[Sequence[float]]:
+    return [durations[start : start + schedule.pairs] for start in range(0, len(durations), schedule.pairs)]
+
+
+def _without_stalls(launches: Sequence[tuple[Trial, Run]]) -> list[float]:
+    """Return one side's times, with each late launch counted as the median of those on the same values.
+
+    Where lateness is the rule it is the call's own doing, and the times stand.
+    """
+
+    def duration_ns(trial: Trial, run: Run) -> float:
+        alike = [each for other, each in launches if other.values is trial.values]
+        if run.is_late and 2 * sum(each.is_late for each in alike) < len(alike):
+            return statistics.median(each.duration_ns or 0.0 for each in alike)
+        return run.duration_ns or 0.0
+
+    return [duration_ns(trial, run) for trial, run in launches]
 
 
 def _slower(first: Run, second: Run) -> Run:
     """Return the first call with the slower one's time.
 
-    It is late if either is, or a candidate could have only its slow launches left out.
+    It is late if either is, so that which of them is slower has no bearing on that.
     """
     slower = max(first, second, key=lambda run: run.duration_ns or 0.0)
     is_late = first.is_late or second.is_late

@@ -9,7 +9,10 @@ from harness.model.ratio import Ratio
 
 def test_a_round_ignores_one_interruption_but_not_a_slow_value_set():
     assert typical([10, 10, 10, 10, 10, 900]) == 10
-    assert typical([10, 10, 50, 10, 10, 50]) == 20
+    assert typical([10, 10, 50, 10, 10, 50]) == pytest.approx(70 / 3)
+    assert typical([10, 10, 40, 10, 900, 40]) == 20
+    assert typical([10, 40, 10, 40, 10, 900], sets=2) == 25
+    assert typical([1, 10, 10, 900, 10, 10]) == 10
     assert typical([10, 10, 40]) == 20
 
 

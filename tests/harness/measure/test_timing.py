@@ -139,28 +139,31 @@ def test_the_slower_of_a_recordings_two_calls_counts_if_their_steps_differ(secon
 
 
 @pytest.mark.parametrize(
-    ("stalled", "expected"), [({5}, 1000), ({4, 5}, 1000), ({4, 5, 6}, 9000), (set(), 1000)]
+    ("stalled", "expected"),
+    [(set(), [1000] * 3), ({5}, [1000] * 3), ({4, 5, 6}, [1000] * 3), ({2, 5}, [2000, 2000, 1000])],
 )
-def test_a_launch_that_the_host_stalled_in_counts_only_if_its_round_has_no_other(stalled, expected):
+def test_a_launch_that_the_host_stalled_in_counts_only_if_that_is_the_rule(stalled, expected):
     runner = ScriptedRunner(None)
     runner.run = lambda case, trials: [
-        Run(0, duration_ns=9000.0 if place in stalled else 1000.0, is_late=place in stalled)
+        Run(0, duration_ns=4000.0 if place in stalled else 1000.0, is_late=place in stalled)
         for place in range(len(trials))
     ]
     samples = sample(runner, None, {"baseline": "slow"}, SETS, Schedule(rounds=3, pairs=3))["baseline"]
-    assert samples.rounds == [1000, expected, 1000]
+    assert samples.rounds == expected
 
 
-def test_a_long_second_call_cannot_have_only_its_slow_launches_left_out():
-    calls = (Call((), {}), Call((Fill(0, 0, 1, 1),), {}))
-    program = Program(None, None, {TIMED: SimpleNamespace(calls=calls, host_ms=0)})
+@pytest.mark.parametrize("pairs", [3, 6])
+@pytest.mark.parametrize("late_share", [0, 0.3, 1])
+def test_a_kernel_that_is_slow_on_one_value_set_is_charged_for_all_of_it(pairs, late_share):
+    chance, schedule = random.Random(1), Schedule(rounds=8, pairs=pairs)
 
-    def run(trial):
-        is_slow = trial.keep_globals and trial.values.key == "a"
-        return Run(0, duration_ns=4000.0 if is_slow else 1000.0, is_late=trial.keep_globals)
+    def run(side, trial):
+        if side == "baseline":
+            return Run(0, duration_ns=100e3)
+        is_slow = trial.values.key == "a"
+        return Run(0, duration_ns=354e3 if is_slow else 3e3, is_late=is_slow and chance.random() < late_share)
 
     runner = ScriptedRunner(None)
-    runner.run = lambda case, trials: [run(trial) for _, trial in trials]
-    assert sample(runner, None, {"candidate": program}, SETS, Schedule(rounds=1, pairs=3))[
-        "candidate"
-    ].rounds == [2000]
+    runner.run = lambda case, trials: list(itertools.starmap(run, trials))
+    measured = summarize(runner, {0: sample(runner, None, SIDES, SETS, schedule)}, {0: schedule})
+    assert (measured.verdict, measured.latency_ms) == ("slower", pytest.approx(0.12))
