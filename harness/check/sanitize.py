@@ -2,11 +2,13 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
+
 from harness.backends.choice import open_simulator
-from harness.backends.interface import Program, SanitizerReport, Sanitizing, Trial
+from harness.backends.interface import Program, SanitizerReport, Sanitizing, Trial, Workload
 from harness.check.sanitizer_errata import known_false_findings
 from harness.common.command_lines import command_line
 from harness.measure.runner import Runner, Side
@@ -35,9 +37,8 @@ def run_sanitizers(
         for case, values in cases
         if not case.is_empty or runner.program(candidate, case, values=values).plan.launches
     ]
-    # The simulator needs no GPU, and the tools are other processes.
-    with ThreadPoolExecutor(1) as background:
-        simulated = background.submit(_simulate, runner, candidate, cases)
+    with ThreadPoolExecutor(1) as background:  # The tools are other processes, which this one only waits for.
+        simulated = background.submit(_simulation(runner, candidate, cases))
         return [*_compute_sanitizer(runner, candidate, control, cases), simulated.result()]
 
 
@@ -46,26 +47,35 @@ def has_small_case(task: Task) -> bool:
     return any(case.nbytes <= SMALL_CASE_BYTES for case in task.cases)
 
 
-def _simulate(runner: Runner, candidate: Artifact, cases: Sequence[tuple[Case, ValueSet]]) -> Check:
-    """Look for faults by running three small cases on the simulator.
-
-    It sees what compute-sanitizer misses: a vector load that only ends outside, a store racing an atomic.
-    """
+def _simulation(
+    runner: Runner, candidate: Artifact, cases: Sequence[tuple[Case, ValueSet]]
+) -> Callable[[], Check]:
+    """Set up the simulator's check on three small cases. Running it then needs neither `runner` nor its device."""
     if runner.traits.checks_every_access:
-        return Check(name="simulator", result="passed")
+        return lambda: Check(name="simulator", result="passed")
     if candidate.host:
-        return Check(name="simulator", result="not_run", detail="A GPU's recording has no PTX to simulate.")
-    simulator = open_simulator(lenient=True)
+        detail = "A GPU's recording has no PTX to simulate."
+        return lambda: Check(name="simulator", result="not_run", detail=detail)
     tiny = sorted(
         (pair for pair in cases if pair[0].nbytes <= TINY_CASE_BYTES), key=lambda pair: pair[0].nbytes
     )
-    check = Check(name="simulator", result="not_run", detail=f"No case is under {TINY_CASE_BYTES >> 10} KiB.")
+    work = []
     # The smallest alone would be sizes of 1, in which no two threads meet.
     for place in sorted({0, len(tiny) // 2, len(tiny) - 1} if tiny else ()):
         case, values = tiny[place]
+        inputs = {name: np.asarray(array) for name, array in values.inputs.items()}  # Off the device.
         # The GPU has judged the results. Only a fault counts here.
-        trial = Trial(runner.program(candidate, case), ValueSet(values.key, values.inputs, {}))
-        failure = simulator.run(runner.workload(case), [trial], lambda run: False)[0].failure
+        trial = Trial(runner.program(candidate, case), ValueSet(values.key, inputs, {}))
+        work.append((runner.workload(case), trial))
+    return functools.partial(_simulate, work)
+
+
+def _simulate(work: Sequence[tuple[Workload, Trial]]) -> Check:
+    """Look for what compute-sanitizer misses: a vector load that only ends outside, a store racing an atomic."""
+    simulator = open_simulator(lenient=True)
+    check = Check(name="simulator", result="not_run", detail=f"No case is under {TINY_CASE_BYTES >> 10} KiB.")
+    for workload, trial in work:
+        failure = simulator.run(workload, [trial], lambda run: False)[0].failure
         if failure is None:
             check = Check(name="simulator", result="passed")
         elif failure.status == "runtime_error":

@@ -1,11 +1,13 @@
-"""How much of a long call compute-sanitizer is given."""
+"""What compute-sanitizer and the simulator are given."""
 
+import threading
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from harness.backends.gpu import sanitizer_target
-from harness.backends.interface import Program, SanitizerReport
+from harness.backends.interface import Program, Run, SanitizerReport
 from harness.check import sanitize
 from harness.model.audit import SANITIZER_TOOLS
 from harness.model.plan import Launch, Plan, Zero
@@ -59,3 +61,30 @@ def test_a_time_box_counts_the_time_that_launches_run_and_keeps_the_shortest_cut
         return stream.launched - before, box.stopped_after
 
     assert list(map(launches_made, (None, 19.5, 4.5, 8.5))) == [(20, None), (20, None), (5, 5), (9, 5)]
+
+
+def test_the_simulators_thread_never_reads_from_the_device(monkeypatch):
+    readers, simulated = [], []
+
+    class OnDevice:
+        def __array__(self, dtype=None, copy=None):
+            readers.append(threading.current_thread())
+            return np.arange(3)
+
+    def simulate(workload, trials, until):
+        simulated.extend(np.asarray(trial.values.inputs["x"]).tolist() for trial in trials)
+        return [Run(0)]
+
+    monkeypatch.setattr(sanitize, "open_simulator", lambda lenient: SimpleNamespace(run=simulate))
+    runner = SimpleNamespace(
+        device=None,
+        traits=SimpleNamespace(checks_every_access=False),
+        workload=lambda case: None,
+        program=lambda artifact, case: planned(1),
+    )
+    case, values = (
+        SimpleNamespace(is_empty=False, nbytes=1),
+        SimpleNamespace(key="", inputs={"x": OnDevice()}),
+    )
+    checks = sanitize.run_sanitizers(runner, SimpleNamespace(host=None), None, [(case, values)])
+    assert (checks[-1].result, simulated, readers) == ("passed", [[0, 1, 2]], [threading.current_thread()])
