@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from harness.backends.interface import Trial
 from harness.check.audit_checks import (
@@ -48,6 +49,7 @@ class DrawForAudit:
     context: EvalContext
     reference: Artifact | None
     folder: Path
+    has_sequel: ClassVar[bool] = True
 
     def run(self, worker: WorkerContext) -> Drawn:
         try:

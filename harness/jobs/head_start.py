@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from harness.backends.interface import SanitizingAhead
+from harness.check.reference import HOST_STEP_S
 from harness.measure.runner import Contender, has_host_code
 from harness.model.artifact import Artifact
 from harness.model.errors import MachineError
@@ -54,5 +55,6 @@ class HeadStart:
             if self.sanitizes and isinstance(worker.device, SanitizingAhead):
                 worker.device.expect_sanitizing()
         if self.library:
+            worker.heartbeat(HOST_STEP_S)
             with contextlib.suppress(Exception):
                 importlib.import_module(self.library)

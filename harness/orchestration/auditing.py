@@ -75,7 +75,8 @@ class Auditor:
 def start_audit_workers(devices: DeviceQueue, lock: LockedTask, context: EvalContext) -> None:
     """Have the fresh workers that an audit takes on their way. The usual spare draws its values."""
     task, fleet = context.task, devices.fleet
-    fleet.prepare_spares(HeadStart.of(task, context.baseline))
+    fleet.prepare_spares(usual := HeadStart.of(task, context.baseline))
+    fleet.expect(None, usual)
     fleet.expect(AuditLeader, HeadStart.of(task, context.baseline, sanitizes=has_small_case(task)))
     if task.vendor and lock.vendor and lock.vendor.speedup and not isinstance(context.baseline, Vendor):
         fleet.expect(MeasureVendor, HeadStart.of(task, context.baseline, library=task.vendor.library))

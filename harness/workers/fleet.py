@@ -104,7 +104,7 @@ class Fleet:
             if isinstance(pool, Pool):
                 pool.prepare_spares(preparation)
 
-    def expect(self, kind: type, preparation: Preparation | None) -> None:
+    def expect(self, kind: type | None, preparation: Preparation | None) -> None:
         """Start a worker for a fresh job of this class that is to come, if it is known which pool gets it."""
         match self.pools:
             case [Pool() as pool]:

@@ -49,8 +49,8 @@ class Pool:
         """Have each spare that is started from now on do this while it waits."""
         self._spare_setup = _prepared(self._setup, preparation)
 
-    def expect(self, kind: type, preparation: Preparation | None) -> None:
-        """Start a worker now for a `call_fresh` with a job of this class, if spares are kept."""
+    def expect(self, kind: type | None, preparation: Preparation | None) -> None:
+        """Have a worker ready for a `call_fresh` with a job of this class, or of any, if spares are kept."""
         self._keep(kind, _prepared(self._setup, preparation))
 
     def call(self, job: Job[Reply], reply_type: type[Reply]) -> Reply:
@@ -59,11 +59,14 @@ class Pool:
             return self.warm_up().call(job, reply_type)
 
     def call_fresh(self, job: Job[Reply], reply_type: type[Reply]) -> Reply:
-        """Run the job in a new worker that is used for nothing else."""
+        """Run the job in a new worker that is used for nothing else.
+
+        Opening a GPU holds it up. So the next spare starts after this job, or after the next if this `has_sequel`.
+        A spare that has seconds of preparing to do starts at once.
+        """
         with self._state:
             worker = self._take(type(job))
             self._fresh.add(worker)
-            # Opening a GPU holds it up. So the next spare waits for this job, unless it has seconds of work ahead.
             if self._spare_setup is not self._setup:
                 self._keep(None, self._spare_setup)
         try:
@@ -72,7 +75,7 @@ class Pool:
             worker.stop()
             with self._state:
                 self._fresh.discard(worker)
-                if not self._spares:  # Else another job is expected, and is not to be held up either.
+                if not getattr(job, "has_sequel", False):
                     self._keep(None, self._spare_setup)
 
     def close(self) -> None:
@@ -84,7 +87,8 @@ class Pool:
 
     def _keep(self, kind: type | None, setup: Setup) -> None:
         with self._state:
-            if self._keep_spare and not self._closed and kind not in self._spares:
+            spare = self._spares.get(kind)
+            if self._keep_spare and not self._closed and not (spare and spare.is_alive):
                 self._spares[kind] = Worker(setup, self._niceness)
 
     def _take(self, kind: type | None) -> Worker:

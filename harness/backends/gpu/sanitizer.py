@@ -37,7 +37,8 @@ class _Tools:
 
     @property
     def are_waiting(self) -> bool:
-        return all(process.poll() is None for process in self._started.values())
+        is_whole = (self._logs / HOLD_FILE).exists()  # Old files in /tmp get tidied away.
+        return is_whole and all(process.poll() is None for process in self._started.values())
 
     def wait_until_ready(self) -> None:
         """Wait until each watched process has begun its notes, or has ended."""

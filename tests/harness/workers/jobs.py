@@ -59,3 +59,7 @@ class InTaskCode:
 
 class Other(Act):
     """The same job, of another class."""
+
+
+class First(Act):
+    has_sequel = True

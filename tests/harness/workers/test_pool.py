@@ -12,7 +12,7 @@ from harness.workers.pool import Pool
 from harness.workers.process import WorkerDied
 from harness.workers.watch import KilledByOutputs
 from tests.harness.sandbox.support import wait_for
-from tests.harness.workers.jobs import Act, Answer, InTaskCode, Other, fail_to_start, keep_heartbeat
+from tests.harness.workers.jobs import Act, Answer, First, InTaskCode, Other, fail_to_start, keep_heartbeat
 
 
 @pytest.fixture
@@ -113,18 +113,32 @@ def test_a_busy_worker_and_its_children_die_with_a_supervisor_that_is_killed(tmp
     wait_for(lambda: all(is_gone(int(number)) for number in file.read_text().split()))
 
 
-def test_an_expected_job_gets_the_worker_that_was_started_for_it_and_then_one_spare_is_left(pool):
-    def workers():
-        return {child.pid for child in psutil.Process().children()} - before
+@pytest.fixture
+def workers():
+    before = set(psutil.Process().children())
+    return lambda: {child.pid for child in set(psutil.Process().children()) - before}
 
-    before = {child.pid for child in psutil.Process().children()}
+
+def test_an_expected_job_gets_the_worker_that_was_started_for_it_and_then_one_spare_is_left(pool, workers):
     pool.expect(Other, None)
     (other,) = workers()
-    pool.expect(Act, None)
-    pool.expect(Act, None)
-    (own,) = workers() - {other}
-    assert pool.call_fresh(Act(), Answer).pid == own
+    pool.expect(None, None)
+    pool.expect(None, None)
+    (usual,) = workers() - {other}
+    assert pool.call_fresh(First(), Answer).pid == usual
     assert workers() == {other}
     assert pool.call_fresh(Other(), Answer).pid == other
     (spare,) = workers()
     assert pool.call_fresh(Act(), Answer).pid == spare
+
+
+def test_a_spare_is_replaced_when_it_has_died_or_is_used_while_another_waits(pool, workers):
+    pool.expect(Other, None)
+    (dead,) = workers()
+    psutil.Process(dead).kill()
+    wait_for(lambda: is_gone(dead))
+    pool.expect(Other, None)
+    (other,) = workers()
+    pool.call_fresh(Act(), Answer)
+    (spare,) = workers() - {other}
+    assert [pool.call_fresh(job, Answer).pid for job in (Other(), Act())] == [other, spare]

@@ -1,4 +1,6 @@
 import contextlib
+import shutil
+import tempfile
 from pathlib import Path
 
 import psutil
@@ -80,6 +82,17 @@ def test_tools_that_were_started_ahead_serve_one_run_unless_one_has_died(install
     assert order.read_text().split() == ["start"] * starts + ["run"] * 4
     assert [report.completed for report in sanitizers.run([])] == [True] * 4
     assert set(psutil.Process().children()) == before
+
+
+def test_tools_whose_folder_was_tidied_away_are_started_again(install, tmp_path, monkeypatch):
+    install("wheel13", "2026.4.0", waiting(order := tmp_path / "order"))
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    (sanitizers := Sanitizers(0, lambda seconds: None)).start_ahead()
+    wait_for(lambda: len(list(temporary.glob("*/*/*.json"))) == 4)
+    shutil.rmtree(*temporary.iterdir())
+    assert [report.completed for report in sanitizers.run([])] == [True] * 4
+    assert order.read_text().split().count("start") == 8
 
 
 def test_with_no_install_there_is_no_report(install):
