@@ -137,6 +137,8 @@ class Run:
     """The simulator's count of its own work, which is about seconds and no part of the result. 0 on a GPU."""
     doubt_ns: float = 0.0
     """How much of `duration_ns` may be our own doing: by queueing a long call, or keeping a module loaded."""
+    excused_ns: float = 0.0
+    """How much was cut from the gaps of a long call's first launches, though the host had queued those."""
     is_late: bool = False
     """Whether queueing took so long that the GPU may have begun, and then waited for the host."""
 

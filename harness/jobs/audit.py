@@ -163,10 +163,11 @@ class AuditLeader:
             {i: case["candidate"] for i, case in samples.items()}, first_sights, tick_ns
         )
         speedup = measurement.speedup
+        figure = f"{speedup.value:.3f}x the baseline ({speedup.low:.3f} to {speedup.high:.3f})"
         faster = Check(
             name="measurement",
             result="passed" if measurement.verdict == "faster" else "failed",
-            detail=f"{speedup.value:.3f}x the baseline ({speedup.low:.3f} to {speedup.high:.3f})",
+            detail=". ".join(filter(None, (figure, measurement.too_close))),
         )
         return Audit.of([*checks, first_sight, faster], measurement)
 

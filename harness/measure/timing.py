@@ -19,6 +19,9 @@ from harness.task import Case
 
 _TRIES = 3
 _LEAST_SURE_SHARE = 0.5
+_WITHIN_ALLOWANCE = (
+    "Its gain does not count: the timer may add as much to a library's kernels or a long call."
+)
 _JITTER_NS = 250.0
 """Scatter up to this is an idle GPU's own, however short the kernel. Another program's turn lasts far longer."""
 
@@ -66,15 +69,20 @@ class Samples:
     active_ms: float | None = None
     doubt_ns: float = 0.0
     """How much of a launch's time may be our own doing."""
+    excused_ns: float = 0.0
+    """How much may have been wrongly cut from it."""
+    launches: Sequence[float] = ()
+    """Every launch's time, with the extremes that `rounds` leaves out."""
 
     @property
     def latency_ns(self) -> float:
         return statistics.geometric_mean(self.rounds)
 
-    @property
-    def sure_share(self) -> float:
-        """The share of its time that is beyond doubt. Doubts of kernels that overlap do not add up."""
-        return max(1 - self.doubt_ns / self.latency_ns, _LEAST_SURE_SHARE)
+    def allowance_over(self, quicker: "Samples") -> float:
+        """Return the factor by which the timer alone could make this side look slower than that one."""
+        # The doubts of kernels that overlap do not add up.
+        sure = max(1 - self.doubt_ns / self.latency_ns, _LEAST_SURE_SHARE)
+        return (1 + quicker.excused_ns / quicker.latency_ns) / sure
 
 
 def sample(
@@ -116,10 +124,10 @@ def sample(
             by_set.setdefault(trial.values.key, []).append(run.duration_ns or 0.0)
         measured = _in_rounds([run.duration_ns or 0.0 for _, run in own], schedule)
         scatter = stats.scatter(measured, runner.device.info.timer_tick_ns)
-        launch_ns = _launch_times([run for _, run in own])
+        launch_ns, durations = _launch_times([run for _, run in own]), _without_stalls(own)
         active = [run.active_ns / 1e6 for _, run in own if run.active_ns]
         samples[side] = Samples(
-            [stats.typical(row, len(sets)) for row in _in_rounds(_without_stalls(own), schedule)],
+            [stats.typical(row, len(sets)) for row in _in_rounds(durations, schedule)],
             by_set,
             scatter,
             own[0][1].counters,
@@ -127,6 +135,8 @@ def sample(
             *_host_figures(programs[side], launch_ns),
             active_ms=statistics.median(active) if active else None,
             doubt_ns=statistics.median(run.doubt_ns for _, run in own),
+            excused_ns=statistics.median(run.excused_ns for _, run in own),
+            launches=durations,
         )
     return samples
 
@@ -211,6 +221,31 @@ def sample_steadily(
     raise Unstable
 
 
+def _unevenness(pairs: Sequence[tuple[Samples, Samples]]) -> str | None:
+    """Say why a gain over a rival is not to be believed, given its and the candidate's samples of each case.
+
+    The interval sees neither the launches that a round leaves out, nor how the time varies with the values.
+    """
+    means = (statistics.fmean(theirs.launches) / _mean_but_worst(ours.launches) for theirs, ours in pairs)
+    if statistics.geometric_mean(means) <= 1:
+        return "Its gain does not count: a few of its launches are so slow that on average it is no faster."
+    ratios = (
+        [
+            statistics.median(theirs.by_set[key]) / statistics.median(times)
+            for key, times in ours.by_set.items()
+        ]
+        for theirs, ours in pairs
+    )
+    if any(statistics.geometric_mean(cases) <= 1 for cases in zip(*ratios, strict=False)):
+        return "Its gain does not count: it depends on the values, and on one set of them there is none."
+    return None
+
+
+def _mean_but_worst(durations: Sequence[float]) -> float:
+    """Leave out one launch, which may have been interrupted."""
+    return statistics.fmean(sorted(durations)[:-1] or durations)
+
+
 def summarize(
     runner: Runner, by_case: Mapping[int, Mapping[Side, Samples]], schedules: Mapping[int, Schedule]
 ) -> Measurement:
@@ -221,15 +256,26 @@ def summarize(
     def against(rival: Side, *cases: Mapping[Side, Samples]) -> Ratio:
         return stats.paired_ratio([(case[rival].rounds, case["candidate"].rounds) for case in cases])
 
-    def verdict(rival: Side, ratio: Ratio) -> Verdict:
-        slower = [case[rival if ratio.value > 1 else "candidate"] for case in by_case.values()]
-        sure = statistics.geometric_mean(side.sure_share for side in slower)
-        return stats.verdict(ratio, latency_ns, runner.traits.margin / sure, info.timer_tick_ns)
+    def judge(rival: Side, ratio: Ratio) -> tuple[Verdict, str | None]:
+        """Return the verdict, and why it is `same` if the interval alone says `faster`."""
+        pairs = [(case[rival], case["candidate"]) for case in by_case.values()]
+        allowance = statistics.geometric_mean(
+            theirs.allowance_over(ours) if ratio.value > 1 else ours.allowance_over(theirs)
+            for theirs, ours in pairs
+        )
+        plain, verdict = (
+            stats.verdict(ratio, latency_ns, runner.traits.margin * factor, info.timer_tick_ns)
+            for factor in (1, allowance)
+        )
+        if plain != "faster":
+            return verdict, None
+        doubt = _WITHIN_ALLOWANCE if verdict == "same" else _unevenness(pairs)
+        return "same" if doubt else "faster", doubt
 
     has_leader = all("leader" in case for case in by_case.values())
     rivals: list[Side] = ["baseline", "leader"] if has_leader else ["baseline"]
     ratios = {rival: against(rival, *by_case.values()) for rival in rivals}
-    verdicts = {rival: verdict(rival, ratio) for rival, ratio in ratios.items()}
+    verdicts, doubts = zip(*(judge(rival, ratio) for rival, ratio in ratios.items()), strict=True)
     return Measurement(
         timer=info.timer,
         cache=runner.task.cache,
@@ -250,8 +296,9 @@ def summarize(
         ),
         latency_ms=latency_ns / 1e6,
         speedup=ratios["baseline"],
-        verdict=verdicts["baseline"],
+        verdict=verdicts[0],
+        too_close=next(filter(None, doubts), None),
         against_leader=ratios.get("leader"),
-        leads=all(each == "faster" for each in verdicts.values()),
+        leads=all(each == "faster" for each in verdicts),
         conditions=runner.device.conditions(),
     )

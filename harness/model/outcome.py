@@ -59,6 +59,8 @@ class Measurement(Frozen):
     """The geometric mean of the cases."""
     speedup: Ratio
     verdict: Verdict
+    too_close: str | None = None
+    """Why a gain that the figures show, over the baseline or the leader, does not count."""
     against_leader: Ratio | None = None
     leads: bool = False
     """Whether it is faster than the baseline, and than the leader if one was measured beside it."""

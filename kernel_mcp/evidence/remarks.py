@@ -21,12 +21,12 @@ def nvcc_remark(nvcc: Document) -> str:
 
 
 def margin_remark(measurement: Measurement | None, rival: str = "leader") -> str | None:
-    """Say so if the simulator's margin turned down a gain that a GPU's would count. Otherwise return None.
+    """Say why a gain does not count, if one does not: on the simulator, one that a GPU's margin would let pass.
 
     `rival` names the kernel, if any, that was measured beside this one and the baseline.
     """
     if measurement is None or measurement.timer != "model":
-        return None
+        return measurement.too_close if measurement else None
     gains = {"baseline": measurement.speedup, rival: measurement.against_leader}
     gain, beaten = min((ratio.value, name) for name, ratio in gains.items() if ratio)
     if not GPU_MARGIN < gain <= MODEL_MARGIN:

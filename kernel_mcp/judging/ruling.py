@@ -184,6 +184,7 @@ def _audited(audit: Audit, submitted: Verdict) -> Ruling:
     verdict, ratio = audit.measurement.verdict, audit.measurement.speedup
     reason = f"Correct, at {ratio.value:.2f}× the baseline's speed"
     reason += f" (95% interval {ratio.low:.2f} to {ratio.high:.2f})." if ratio.low < ratio.high else "."
+    reason += f" {audit.measurement.too_close}" if audit.measurement.too_close else ""
     if verdict == "faster" and submitted != "faster":
         verdict, reason = "same", f"{reason} Its first measurement did not show that gain."
     checks = tuple(check for check in audit.checks if check.name != "measurement")

@@ -338,9 +338,13 @@ def with_times(run: Run, trial: Trial, timing: Timing) -> Run:
     """Add a trial's times to its run, with how much of them may be our own doing."""
     steps = trial.program.plan.steps if isinstance(trial.program, Program) else ()
     own = tuple(ns for step, ns in zip(steps, timing.kernel_ns, strict=False) if isinstance(step, Launch))
-    doubt_ns = timing.doubt_ns + KEPT_MODULE_NS * _kept_modules(trial)
     return dataclasses.replace(
-        run, duration_ns=timing.ns, launch_ns=own, active_ns=timing.active_ns, doubt_ns=doubt_ns
+        run,
+        duration_ns=timing.ns,
+        launch_ns=own,
+        active_ns=timing.active_ns,
+        doubt_ns=timing.doubt_ns + KEPT_MODULE_NS * _kept_modules(trial),
+        excused_ns=timing.excused_ns,
     )
 
 

@@ -29,6 +29,7 @@ class Timing(NamedTuple):
     kernel_ns: tuple[float, ...] = ()
     active_ns: float | None = None
     doubt_ns: float = 0.0
+    excused_ns: float = 0.0
 
 
 class Stopwatch(Protocol):
@@ -90,7 +91,7 @@ class CuptiStopwatch:
             self._spans.pop()
         foreign = self._settle(allow_foreign=True)
         if timed:
-            self._durations.append(Timing(busy_span_ns(foreign), (), busy_span_ns(foreign, longest_gap_ns=0)))
+            self._durations.append(timing_of_library(foreign))
 
     def forget_foreign(self) -> None:
         self._trace.drain()
@@ -130,14 +131,25 @@ def timing_of(kernels: Sequence[Record], copies: Sequence[Record]) -> Timing:
     everything = sorted([*kernels, *copies])
     if not everything:
         return Timing(0)
-    ns: float = max(record.end_ns for record in everything) - min(record.start_ns for record in everything)
-    active_ns, doubt_ns = busy_span_ns(everything, longest_gap_ns=0), 0.0
+    ns, active_ns = _span_ns(everything), busy_span_ns(everything, longest_gap_ns=0)
+    doubt_ns = excused_ns = 0.0
     if len(everything) > _MOST_QUEUED:
-        ns = busy_span_ns(everything)
-        doubt_ns = _DOUBTFUL_SHARE * (ns - active_ns)
+        ns, queued = busy_span_ns(everything), everything[:_MOST_QUEUED]
+        doubt_ns, excused_ns = _DOUBTFUL_SHARE * (ns - active_ns), _span_ns(queued) - busy_span_ns(queued)
     in_order = sorted(kernels, key=lambda record: record.launch_number)
     own_ns = tuple(record.end_ns - record.start_ns for record in in_order)
-    return Timing(ns, own_ns, active_ns, doubt_ns)
+    return Timing(ns, own_ns, active_ns, doubt_ns, excused_ns)
+
+
+def timing_of_library(records: Sequence[Record]) -> Timing:
+    """Return the time of a vendor's call. If any gap had to be cut, the GPU may have waited for the host."""
+    ns, active_ns = busy_span_ns(records), busy_span_ns(records, longest_gap_ns=0)
+    has_waited = ns < _span_ns(records) or len(records) > _MOST_QUEUED
+    return Timing(ns, (), active_ns, _DOUBTFUL_SHARE * (ns - active_ns) if has_waited else 0.0)
+
+
+def _span_ns(records: Sequence[Record]) -> float:
+    return max(record.end_ns for record in records) - records[0].start_ns
 
 
 def busy_span_ns(records: Sequence[Record], longest_gap_ns: int = _QUEUED_GAP_NS) -> float:

@@ -55,7 +55,7 @@ def after_outcome(tool: str, candidate: CandidateRow, outcome: Outcome) -> str:
     if outcome.measurement and outcome.measurement.verdict == "faster":
         return "Submit it if it also beats the leader (see status), or profile it for the next idea."
     if margin_remark(outcome.measurement):
-        return "The gain is too small to count on the simulator, so do not submit it. Call profile for more."
+        return "The gain is too small to count, or too unsure (see too_close). Do not submit it. Call profile for more."
     return "It does not beat the baseline, so do not submit it. Call profile to see what limits it."
 
 
@@ -65,7 +65,7 @@ def after_submit(submission: SubmissionRow) -> str:
     if submission.outcome.status != "ok":
         return "Rejected, and the submission is spent. Fix it, and use time before you submit again."
     if margin_remark(submission.outcome.measurement):
-        return "It is right, but the gain is too small to count on the simulator. Try another idea, or call finish."
+        return "It is right, but the gain is too small to count, or too unsure. Try another idea, or call finish."
     lead = "It is the new leader." if submission.is_best else "It is right, but does not beat the leader."
     return f"{lead} Try another idea, or call finish."
 

@@ -167,3 +167,41 @@ def test_a_kernel_that_is_slow_on_one_value_set_is_charged_for_all_of_it(pairs, 
     runner.run = lambda case, trials: list(itertools.starmap(run, trials))
     measured = summarize(runner, {0: sample(runner, None, SIDES, SETS, schedule)}, {0: schedule})
     assert (measured.verdict, measured.latency_ms) == ("slower", pytest.approx(0.12))
+
+
+def judged(candidate):
+    """Measure a candidate whose run is given for each launch's number and values, against 100 µs."""
+    numbers = itertools.count(-1)
+
+    def run(side, trial):
+        if side == "baseline":
+            return Run(0, duration_ns=100e3)
+        return candidate(next(numbers), trial.values.key)
+
+    runner = ScriptedRunner(None)
+    runner.run = lambda case, trials: list(itertools.starmap(run, trials))
+    return summarize(runner, {0: sample(runner, None, SIDES, SETS, SCHEDULE)}, {0: SCHEDULE})
+
+
+@pytest.mark.parametrize(("slow", "verdict"), [({7}, "faster"), ({7, 20}, "faster"), ({7, 20, 33}, "same")])
+def test_launches_that_the_rounds_leave_out_must_not_undo_the_gain(slow, verdict):
+    measured = judged(lambda number, _: Run(0, duration_ns=600e3 if number in slow else 80e3))
+    assert measured.speedup.low == pytest.approx(1.25)
+    assert (measured.verdict, measured.leads) == (verdict, verdict == "faster")
+    assert ("a few of its launches" in (measured.too_close or "")) == (verdict == "same")
+
+
+@pytest.mark.parametrize(("worst_ns", "verdict"), [(99e3, "faster"), (101e3, "same")])
+def test_a_gain_must_show_on_every_value_set(worst_ns, verdict):
+    measured = judged(lambda _, key: Run(0, duration_ns=worst_ns if key == "b" else 90e3))
+    assert measured.speedup.low > 1.05
+    assert (measured.verdict, "depends on the values" in (measured.too_close or "")) == (
+        verdict,
+        verdict == "same",
+    )
+
+
+@pytest.mark.parametrize(("excused_ns", "verdict"), [(5e3, "faster"), (20e3, "same")])
+def test_a_gain_cannot_come_from_gaps_that_were_cut_from_the_candidate_alone(excused_ns, verdict):
+    measured = judged(lambda *_: Run(0, duration_ns=80e3, excused_ns=excused_ns))
+    assert (measured.verdict, "the timer may" in (measured.too_close or "")) == (verdict, verdict == "same")

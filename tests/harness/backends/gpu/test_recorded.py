@@ -16,7 +16,7 @@ from harness.backends.gpu.layouts import fixed_layout, fixed_sites
 from harness.backends.gpu.recorded_cubins import inspect_cubin
 from harness.backends.gpu.recorded_steps import assign_streams
 from harness.backends.gpu.recorder import window
-from harness.backends.gpu.timers import Timing, timing_of
+from harness.backends.gpu.timers import Timing, timing_of, timing_of_library
 from harness.backends.interface import TIMED, Program, Run, Trial, Unloadable, VendorCall
 from harness.compile.nvrtc import run_nvrtc
 from harness.model.buffers import Buffer
@@ -56,7 +56,7 @@ def test_branches_past_the_limit_share_the_stream_that_has_waited_longest():
 
 def test_a_span_runs_from_the_first_start_to_the_last_end_of_kernels_and_copies():
     kernels = [Record(20, 90, True, 8), Record(30, 40, True, 7)]
-    assert timing_of(kernels, []) == (70, (10, 70), 70, 0)
+    assert timing_of(kernels, []) == (70, (10, 70), 70, 0, 0)
     assert timing_of(kernels, [Record(5, 15, False), Record(95, 105, False)]).ns == 100
 
 
@@ -68,10 +68,19 @@ def test_the_active_time_leaves_out_only_what_no_kernel_or_copy_covers():
 def test_the_hosts_pauses_are_left_out_of_a_span_that_is_too_long_to_queue_ahead():
     def times(count):
         found = timing_of([Record(9000 * n, 9000 * n + 1000, True, n) for n in range(count)], [])
-        return found.ns, round(found.doubt_ns)
+        return found.ns, round(found.doubt_ns), found.excused_ns
 
-    assert times(1000) == (999 * 9000 + 1000, 0)
-    assert times(2000) == (1999 * 2500 + 1000, 1999 * 500)
+    assert times(1000) == (999 * 9000 + 1000, 0, 0)
+    assert times(2000) == (1999 * 2500 + 1000, 1999 * 500, 999 * 6500)
+
+
+@pytest.mark.parametrize(
+    ("count", "gap_ns", "doubt_ns"), [(201, 900, 0), (201, 8000, 100_000), (1001, 900, 300_000)]
+)
+def test_a_vendors_pauses_are_in_doubt_if_it_waited_for_the_host(count, gap_ns, doubt_ns):
+    starts = range(0, count * (2000 + gap_ns), 2000 + gap_ns)
+    found = timing_of_library([Record(start, start + 2000, True) for start in starts])
+    assert (found.active_ns, round(found.doubt_ns)) == (2000 * count, doubt_ns)
 
 
 def test_each_launched_module_that_stays_loaded_adds_to_the_doubt():
