@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 
+import numpy as np
+
 from harness.common.command_lines import command_line
 from harness.model.device import GPU_MARGIN, SIMULATOR_NOTICE
 from harness.referee import combined_ratio
@@ -18,15 +20,16 @@ from kernel_mcp.report.fast_p import fast_p
 
 SCHEMA_VERSION = 1
 THRESHOLDS = (1, 1.5, 2)
-_FEWEST_ORDERS = 40
-"""A winner is named only if the sessions could be dealt to the two agents in at least this many ways.
+_MOST_CHANCE, _DEALS = 0.05, 20_000
+"""A winner is named only if dealing the sessions to the two agents at random seldom gives as large a difference.
 
-With fewer, chance gives a clean sweep over one time in twenty. Student's interval does not see that, as
-scores with a floor at 1 are far from normal, and often tie.
+Student's interval does not see to that, as scores with a floor at 1 are far from normal, and often tie.
 """
 _FEW_SESSIONS = 30
 _TERMS_OF_A_TASK = ("task hash", "languages")
 ByTask = dict[str, list[SessionScore]]
+_Scores = Sequence[tuple[list[float], list[float]]]
+"""Two agents' scores on each task."""
 
 
 def compare(
@@ -191,18 +194,30 @@ def _pair(first: str, second: str, ours: ByTask, theirs: ByTask) -> Document:
     # Only the tasks on which some sessions differ could have come out another way.
     varied = [(x, y) for x, y in zip(a, b, strict=True) if max(x + y) - min(x + y) > math.log(GPU_MARGIN)]
 
-    def judged(low: float | None, high: float | None, orders: int) -> Document:
+    def judged(low: float | None, high: float | None, scores: _Scores) -> Document:
         winner = first if low and low > GPU_MARGIN else second if high and high < 1 / GPU_MARGIN else None
-        winner = winner if orders >= _FEWEST_ORDERS else None
+        winner = winner if winner and _chance(scores) <= _MOST_CHANCE else None
         return {"low": low, "high": high, "winner": winner, "verdict": "decided" if winner else "undecided"}
 
     return {
         "first": first,
         "second": second,
         "ratio": math.exp(fmean(differences)),
-        **judged(*_interval(groups), math.prod(math.comb(len(x + y), len(x)) for x, y in varied)),
-        "across_tasks": judged(*_interval([(1.0, differences)]), 2 ** len(varied)),
+        **judged(*_interval(groups), varied),
+        "across_tasks": judged(
+            *_interval([(1.0, differences)]), [([fmean(x)], [fmean(y)]) for x, y in varied]
+        ),
     }
+
+
+def _chance(scores: _Scores) -> float:
+    """Return how often the agents differ as much if each task's scores are dealt to them at random."""
+    generator, dealt, seen = np.random.default_rng(0), np.zeros(_DEALS), 0.0
+    for ours, theirs in scores:
+        hands = generator.permuted(np.tile(ours + theirs, (_DEALS, 1)), axis=1)
+        dealt += hands[:, : len(ours)].mean(axis=1) - hands[:, len(ours) :].mean(axis=1)
+        seen += fmean(ours) - fmean(theirs)
+    return float(np.mean(np.abs(dealt) >= abs(seen) - 1e-9))
 
 
 def _session(entry: SessionScore) -> Document:

@@ -1,5 +1,6 @@
 import csv
 import io
+import itertools
 import math
 import random
 from collections import Counter
@@ -76,6 +77,27 @@ def test_equal_agents_that_win_or_get_nothing_are_seldom_told_apart_in_a_small_a
             name for name, each in (("here", pair), ("across", pair["across_tasks"])) if each["winner"]
         )
     assert max(decided.values(), default=0) <= 25
+
+
+def test_one_task_of_hits_and_misses_among_noisy_ones_seldom_parts_equal_agents():
+    rng = random.Random(0)
+
+    def is_decided():
+        entries = [e for agent in "ab" for e in sessions(agent, "hard", *(rng.choice([1, 8]) for _ in "12"))]
+        for task, agent in itertools.product("vwxyz", "ab"):
+            entries += sessions(agent, task, *(rng.lognormvariate(0.5, 0.03) for _ in "12"))
+        return compare(entries)["pairs"][0]["verdict"] == "decided"
+
+    assert sum(is_decided() for _ in range(500)) <= 25
+
+
+@pytest.mark.parametrize(
+    ("tasks", "repeats", "winner"), [(1, 3, None), (1, 4, "a"), (2, 2, None), (2, 3, "a"), (3, 2, "a")]
+)
+def test_a_clean_sweep_needs_as_many_sessions_as_the_manual_says(tasks, repeats, winner):
+    scores = itertools.product(map(str, range(tasks)), [("a", 3), ("b", 1)])
+    entries = [e for task, (agent, score) in scores for e in sessions(agent, task, *[score] * repeats)]
+    assert compare(entries)["pairs"][0]["winner"] == winner
 
 
 def test_what_is_no_fault_of_an_agents_is_not_scored_and_its_task_is_left_out_for_all():
