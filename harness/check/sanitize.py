@@ -73,17 +73,22 @@ def _simulation(
 def _simulate(work: Sequence[tuple[Workload, Trial]]) -> Check:
     """Look for what compute-sanitizer misses: a vector load that only ends outside, a store racing an atomic."""
     simulator = open_simulator(lenient=True)
-    check = Check(name="simulator", result="not_run", detail=f"No case is under {TINY_CASE_BYTES >> 10} KiB.")
+    passed, obstacle = 0, f"No case is under {TINY_CASE_BYTES >> 10} KiB."
     for workload, trial in work:
         failure = simulator.run(workload, [trial], lambda run: False)[0].failure
         if failure is None:
-            check = Check(name="simulator", result="passed")
-        elif failure.status == "runtime_error":
+            passed += 1
+            continue
+        if failure.status == "runtime_error":
             finding = Finding(line=failure.line, message=failure.message)
             return Check(name="simulator", result="failed", detail=failure.message, findings=(finding,))
-        else:
-            return check if check.result == "passed" else check.model_copy(update={"detail": failure.message})
-    return check
+        obstacle = failure.message
+        if failure.status == "timeout":  # The cases that follow are larger.
+            break
+    if not passed:
+        return Check(name="simulator", result="not_run", detail=obstacle)
+    detail = f"On {passed} of {len(work)} cases. {obstacle}" if passed < len(work) else ""
+    return Check(name="simulator", result="passed", detail=detail)
 
 
 def _compute_sanitizer(

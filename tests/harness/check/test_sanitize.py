@@ -10,6 +10,7 @@ from harness.backends.gpu import sanitizer_target
 from harness.backends.interface import Program, Run, SanitizerReport
 from harness.check import sanitize
 from harness.model.audit import SANITIZER_TOOLS
+from harness.model.failure import Failure
 from harness.model.plan import Launch, Plan, Zero
 
 
@@ -88,3 +89,22 @@ def test_the_simulators_thread_never_reads_from_the_device(monkeypatch):
     )
     checks = sanitize.run_sanitizers(runner, SimpleNamespace(host=None), None, [(case, values)])
     assert (checks[-1].result, simulated, readers) == ("passed", [[0, 1, 2]], [threading.current_thread()])
+
+
+@pytest.mark.parametrize(
+    ("statuses", "result", "detail"),
+    [
+        ([None, None, None], "passed", ""),
+        (["unsupported", None, "runtime_error"], "failed", "runtime_error"),
+        (["unsupported", None, None], "passed", "On 2 of 3 cases. unsupported"),
+        ([None, "timeout", "runtime_error"], "passed", "On 1 of 3 cases. timeout"),
+        (["unsupported"] * 3, "not_run", "unsupported"),
+    ],
+)
+def test_a_case_that_cannot_be_simulated_does_not_excuse_the_rest(monkeypatch, statuses, result, detail):
+    def simulate(status, trials, until):
+        return [Run(0, status and Failure(status=status, message=status))]
+
+    monkeypatch.setattr(sanitize, "open_simulator", lambda lenient: SimpleNamespace(run=simulate))
+    check = sanitize._simulate([(status, None) for status in statuses])
+    assert (check.result, check.detail) == (result, detail)
