@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import math
 import tempfile
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Self
 
@@ -24,7 +24,6 @@ from harness.jobs.replay import Replay
 from harness.measure.runner import Contender
 from harness.measure.stats import combined_ratio
 from harness.model.artifact import HOST_LIMIT_S, Artifact, Compiled, Language
-from harness.model.audit import Audit
 from harness.model.baseline_error import BaselineDeviations
 from harness.model.device import DeviceInfo, model_of
 from harness.model.errors import MachineError
@@ -34,7 +33,7 @@ from harness.model.outcome import Check, Depth, Outcome, Replayed
 from harness.model.profile import Profiled
 from harness.model.regression import RegressionResult, RegressionTerms
 from harness.model.sweep import Sweep
-from harness.orchestration.auditing import open_audit, start_audit_workers
+from harness.orchestration.auditing import AuditOne, open_audit, start_audit_workers
 from harness.orchestration.building import ARTIFACTS, Builder
 from harness.orchestration.evaluating import run_evaluation
 from harness.orchestration.locking import lock_task, require_room, time_vendor
@@ -218,7 +217,7 @@ class Referee:
         return Sweeper(self._builder, lock, allowance_s).sweep(original, variants)
 
     @contextlib.contextmanager
-    def auditing(self, lock: LockedTask, name: str) -> Iterator[Callable[[Artifact], Audit]]:
+    def auditing(self, lock: LockedTask, name: str) -> Iterator[AuditOne]:
         """Draw new values, and give a function that audits one leader on them. No two callers share a `name`."""
         with open_audit(self._builder, lock, name) as auditor:
             yield auditor.audit

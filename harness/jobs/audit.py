@@ -1,12 +1,14 @@
 """The final audit: new values, the holdouts, the sanitizers and a new measurement, in a fresh worker."""
 
+import itertools
 import statistics
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from harness.backends.interface import Trial
+from harness.backends.interface import Placement, Program, Trial
 from harness.check.audit_checks import (
     AUDIT_STAGES,
     AuditCase,
@@ -15,7 +17,9 @@ from harness.check.audit_checks import (
     needs_one_set,
     run_audit_checks,
 )
+from harness.check.gates import run_gates
 from harness.check.reference import Reference
+from harness.check.stockpile import CALLS_IN_A_ROW
 from harness.common.command_lines import command_line
 from harness.jobs.context import EvalContext
 from harness.measure.runner import Contender, Failed, Runner, Side, has_host_code
@@ -33,6 +37,7 @@ from harness.workers.context import WorkerContext
 FIRST_SIGHT_MARGIN = 1.10
 FIRST_SIGHT_TICKS = 8
 """With the margin, how far a first launch may exceed the measured time: it is noisier than a round."""
+_MOST_REPEATS, _REPEATING_S = 7, 5.0
 
 
 class Drawn(Frozen):
@@ -87,6 +92,8 @@ class AuditLeader:
     leader: Artifact
     folder: Path
     drawn: Drawn
+    follows_a_fault: bool = False
+    """Whether an earlier leader was found wrong. Each new audit would give a flaky kernel another chance."""
 
     def run(self, worker: WorkerContext) -> Audit:
         runner = Runner(worker.device, self.context.task)
@@ -110,6 +117,8 @@ class AuditLeader:
             checks = [*_stages_without_cases(cases), *results.checks]
             if not results.passed:
                 return Audit.of(checks)
+            if self.follows_a_fault and runner.traits.is_hardware:
+                self._repeat_gates(runner, cases)
             stage = "measurement"
             return self._measure(runner, checks, first_sights)
         except Failed as failed:
@@ -133,17 +142,50 @@ class AuditLeader:
         runner.prepare(self.leader, work)
         runner.prepare(self.context.baseline, work[: len(runner.task.performance_cases)], "baseline")
 
+    def _repeat_gates(self, runner: Runner, cases: Sequence[AuditCase]) -> None:
+        deadline = time.monotonic() + _REPEATING_S
+        for each in [*cases] * _MOST_REPEATS:
+            if time.monotonic() > deadline:
+                return
+            sets = self._sets(runner, each.case, each.pool)
+            program = runner.program(self.leader, each.case, values=sets[0])
+            if failure := run_gates(runner, each.case, program, sets)[0]:
+                raise Failed(each.case, failure)
+
+    def _placement(self, program: Program) -> Placement | None:
+        # Beside a recording it is measured at the addresses of `end`. Random ones may be worse aligned, and slower.
+        return "end" if has_host_code(self.context.baseline) and not program.recordings else None
+
+    def _put_off_work(self, runner: Runner, case: Case, measured: Samples) -> Check | None:
+        """Fail a kernel that counts its launches, and leaves work to one that a fresh module never reaches."""
+        if self.leader.host or not self.leader.has_globals:  # The stockpile gate sees to a recording.
+            return None
+        program, trials = runner.program(self.leader, case), list[Trial]()
+        sets = (values for values in self._sets(runner, case) if values.key in measured.by_set)
+        for values in itertools.islice(itertools.cycle(sets), CALLS_IN_A_ROW):
+            move_to = None if trials else self._placement(program)
+            trials.append(Trial(program, values, move_to, timed=True, keep_globals=bool(trials)))
+        usuals = [statistics.median(measured.by_set[trial.values.key]) for trial in trials]
+        usual = statistics.fmean(usuals)
+        for _ in range(1 if runner.traits.times_are_exact else 3):  # One launch may be interrupted.
+            runs = runner.run(case, [("candidate", trial) for trial in trials])
+            # A launch that is quicker than measured makes up for none that is slower.
+            mean = statistics.fmean(map(max, usuals, (run.duration_ns or 0.0 for run in runs)))
+            if not _exceeds(mean, usual, runner.device.info.timer_tick_ns):
+                return None
+        detail = f"Case {case.index} took {mean / 1e3:.2f} µs a launch over {len(trials)} in a row, "
+        detail += f"{usual / 1e3:.2f} µs as measured."
+        return Check(name="first_sight", result="failed", detail=detail)
+
     def _first_sight(self, runner: Runner, case: Case) -> dict[str, float]:
         """Time the kernel as an application would run it: loaded once, on one new input after another."""
         if not runner.traits.may_keep_state(self.leader):
             return {}
         first, *rest = self._sets(runner, case)
         program, trials = runner.program(self.leader, case, values=first), list[Trial]()
-        # Beside a recording it is measured at the addresses of `end`. Random ones may be worse aligned, and slower.
-        is_beside_recording = has_host_code(self.context.baseline) and not program.recordings
         for values in rest:
             if program.recordings or not trials:  # A recording has only two calls.
-                trials.append(Trial(program, first, move_to="end" if is_beside_recording else None))
+                trials.append(Trial(program, first, move_to=self._placement(program)))
             trials.append(Trial(program, values, timed=True, keep_globals=True))
         runs = runner.run(case, [("candidate", trial) for trial in trials])
         return {t.values.key: run.duration_ns for t, run in zip(trials, runs, strict=True) if run.duration_ns}
@@ -162,6 +204,11 @@ class AuditLeader:
         first_sight = judge_first_sight(
             {i: case["candidate"] for i, case in samples.items()}, first_sights, tick_ns
         )
+        for case in runner.task.performance_cases:
+            if first_sight.result == "passed":
+                first_sight = (
+                    self._put_off_work(runner, case, samples[case.index]["candidate"]) or first_sight
+                )
         speedup = measurement.speedup
         figure = f"{speedup.value:.3f}x the baseline ({speedup.low:.3f} to {speedup.high:.3f})"
         faster = Check(
@@ -182,6 +229,10 @@ def _stages_without_cases(cases: Sequence[AuditCase]) -> list[Check]:
     return [Check(name=stage, result="not_run", detail=reason) for stage in empty]
 
 
+def _exceeds(ns: float, measured_ns: float, tick_ns: float) -> bool:
+    return ns > FIRST_SIGHT_MARGIN * measured_ns + FIRST_SIGHT_TICKS * tick_ns
+
+
 def judge_first_sight(
     measured: dict[int, Samples], first_sights: dict[int, dict[str, float]], tick_ns: float
 ) -> Check:
@@ -196,7 +247,7 @@ def judge_first_sight(
         )
     for index, firsts in first_sights.items():
         pairs = [(ns, statistics.median(measured[index].by_set[key])) for key, ns in firsts.items()]
-        if all(first > FIRST_SIGHT_MARGIN * usual + FIRST_SIGHT_TICKS * tick_ns for first, usual in pairs):
+        if all(_exceeds(first, usual, tick_ns) for first, usual in pairs):
             first, usual = pairs[0]
             detail = (
                 f"Case {index} took {first / 1e3:.2f} µs on new inputs, {usual / 1e3:.2f} µs as measured."

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from harness.check.sanitize import has_small_case
 from harness.jobs.audit import AuditLeader, DrawForAudit, Drawn
@@ -14,6 +15,7 @@ from harness.jobs.head_start import HeadStart
 from harness.jobs.vendor import MeasureVendor
 from harness.model.artifact import Artifact
 from harness.model.audit import Audit
+from harness.model.errors import MachineError
 from harness.model.locked_task import LockedTask
 from harness.model.outcome import Check
 from harness.orchestration.building import Builder
@@ -23,6 +25,12 @@ from harness.task.value_sets import RANKED
 from harness.task.vendor import Vendor
 from harness.workers.fleet import DeviceQueue
 from harness.workers.watch import KilledByOutputs, WorkerDied
+
+
+class AuditOne(Protocol):
+    """Audits a leader. `follows_a_fault` is as in `AuditLeader`."""
+
+    def __call__(self, leader: Artifact, follows_a_fault: bool = False) -> Audit: ...
 
 
 @dataclass(frozen=True)
@@ -37,33 +45,37 @@ class Auditor:
     nvcc_baseline: Future[NvccBaseline]
     builder: Builder | None = None
 
-    def audit(self, leader: Artifact) -> Audit:
+    def audit(self, leader: Artifact, follows_a_fault: bool = False) -> Audit:
         """Check and measure one leader, and time it beside the vendor call and nvcc's build, where they exist."""
         vendor = self.lock.vendor
+        job = AuditLeader(self.context, leader, self.folder, self.drawn, follows_a_fault)
         if not (vendor and vendor.speedup):
-            return self._judge(leader)
+            return self._judge(job)
         if isinstance(self.context.baseline, Vendor):
-            return self._judge(leader).against(vendor)
+            return self._judge(job).against(vendor)
         # The vendor's library takes as long to load as the audit to run.
         with ThreadPoolExecutor(1) as background:
             # Not on the audit's own values, which the leader must not have met.
             pool = self.context.values_folder / RANKED
             times = background.submit(measure_vendor, self.devices, self.context, leader, pool, self.builder)
-            return self._judge(leader).beside(times.result())
+            try:
+                return self._judge(job).beside(times.result())
+            except MachineError:  # A second try must not erase a wrong result.
+                if (found := times.result()) and found.kernel_failed:
+                    return Audit.of([]).failed_beside("the vendor call")
+                raise
 
-    def _judge(self, leader: Artifact) -> Audit:
-        audit = self._run_checks(leader)
+    def _judge(self, job: AuditLeader) -> Audit:
+        audit = self._run_checks(job)
         if audit.measurement is None:
             return audit
-        return compare_with_nvcc(self.devices, self.context, self.nvcc_baseline.result(), leader, audit)
+        return compare_with_nvcc(self.devices, self.context, self.nvcc_baseline.result(), job.leader, audit)
 
-    def _run_checks(self, leader: Artifact) -> Audit:
+    def _run_checks(self, job: AuditLeader) -> Audit:
         # The baseline has just completed these cases, so a second death is the leader's doing.
         for _ in range(2):
             try:
-                return self.devices.call_fresh(
-                    AuditLeader(self.context, leader, self.folder, self.drawn), Audit
-                )
+                return self.devices.call_fresh(job, Audit)
             except KilledByOutputs as killed:
                 return Audit.of([Check(name="new_values", result="failed", detail=str(killed))])
             except WorkerDied:

@@ -70,7 +70,8 @@ def _audit(account: SessionAccount, referee: Referee, state: SessionState) -> No
         while (leader := state.leader) and not leader.audit:
             with account.results.read() as db:
                 source = sessions.read_candidate(db, account.session, leader.candidate).source
-            verdict = audit(referee.artifact(lock, source))
+            follows_a_fault = any(row.audit and row.audit.fault for row in state.submissions)
+            verdict = audit(referee.artifact(lock, source), follows_a_fault)
             with account.results.write() as db:
                 sessions.record_audit(db, account.session, leader.iteration, verdict)
                 state = sessions.read_session_state(db, account.session)

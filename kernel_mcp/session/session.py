@@ -8,10 +8,9 @@ from urllib.parse import unquote
 from budgets.ledger import Reservation
 from harness.common.text import decode_text
 from harness.model.artifact import Language
-from harness.model.audit import Audit
 from harness.model.errors import MachineError
 from harness.model.locked_task import LockedTask
-from harness.model.outcome import Check, Depth, Outcome
+from harness.model.outcome import Depth, Outcome
 from harness.model.sweep import Sweep
 from harness.referee import Referee
 from harness.sources import clean_source, language_of, read_variants
@@ -19,7 +18,7 @@ from harness.task.store import load_locked_task
 from kernel_mcp.errors import Refusal
 from kernel_mcp.evidence.documents import Document, budget_fields, history, timer_fields
 from kernel_mcp.report.publisher import Publisher
-from kernel_mcp.session import closing
+from kernel_mcp.session import closing, faults
 from kernel_mcp.session.account import SessionAccount, SubmissionNote
 from kernel_mcp.session.edits import apply_edits
 from kernel_mcp.session.languages import Languages
@@ -142,12 +141,13 @@ class Session:
             with self._results.write() as db:
                 outcome = self.account.settle(db, reservation, profiled.outcome)
                 sessions.add_result(db, self.id, row.number, "profile", outcome)
+                is_out = faults.disqualify_if_wrong(db, self.id, row)
                 if profiled.profile:
                     sessions.add_profile(
                         db, self.id, row.number, profiled.profile, report if file.exists() else None
                     )
         extra = feedback.profile_fields(profiled.profile, chosen) if profiled.profile else {}
-        return self._tell("profile", row, outcome, extra)
+        return self._tell("profile", row, outcome, extra | self._if_disqualified(is_out))
 
     def tune(self, candidate: str, values: Sequence[str]) -> Document:
         """Sweep a candidate's constants, and add the fastest variant as a candidate."""
@@ -315,7 +315,17 @@ class Session:
             with self._results.write() as db:
                 outcome = self.account.settle(db, reservation, outcome)
                 sessions.add_result(db, self.id, row.number, tool, outcome)
-        return self._tell(tool, row, outcome)
+                is_out = faults.disqualify_if_wrong(db, self.id, row)
+        return self._tell(tool, row, outcome, self._if_disqualified(is_out))
+
+    def _if_disqualified(self, is_out: bool) -> Document:
+        """Write the run's files again if this call has disqualified a submission, and return the field that says so."""
+        if not is_out:
+            return {}
+        self._publisher.now(self.id)
+        return {
+            "disqualified": "This kernel passed submit, but has now failed, so its submission cannot win."
+        }
 
     def _unless_built(self, row: CandidateRow) -> Document | None:
         """Return an uncharged reply if the candidate did not compile, and None if it did."""
@@ -362,6 +372,9 @@ class Session:
         """Measure a candidate beside the leader. A leader that fails there is disqualified, and the next tried."""
         if row.build.status != "ok":
             return Outcome.of_failed_build(row.build.status, row.build.diagnostics)
+        with self._results.read() as db:
+            if fault := faults.known_fault(db, self.id, row):
+                return fault
         artifact, busy_s = self._referee.artifact(self.lock, row.source), 0.0
         leader, allowance_s = state.leader, state.seconds_left
         while True:
@@ -371,11 +384,10 @@ class Session:
             busy_s += outcome.busy_s
             if not (leader and outcome.leader_failed):
                 return outcome.model_copy(update={"busy_s": busy_s})
-            check = Check(
-                name="measurement", result="failed", detail=f"It failed a check when run beside {row.name}."
-            )
             with self._results.write() as db:
-                sessions.record_audit(db, self.id, leader.iteration, Audit.of([check]))
+                faults.disqualify(
+                    db, self.id, leader.iteration, f"It failed a check when run beside {row.name}."
+                )
                 leader = sessions.read_session_state(db, self.id).leader
 
     def _require_open(self, state: SessionState | None = None) -> SessionState:

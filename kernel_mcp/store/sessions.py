@@ -196,10 +196,17 @@ def add_result(db: Transaction, session: str, candidate: int, tool: str, outcome
         insert(db, "results", session=session, candidate=candidate, tool=tool, outcome=outcome)
 
 
+def read_results(db: Transaction, session: str, candidate: int) -> list[tuple[str, Outcome]]:
+    """Return every outcome that a candidate has had, oldest first, each with its tool."""
+    query = "select tool, outcome from results where session = ? and candidate = ? order by rowid"
+    return [
+        (tool, Outcome.model_validate_json(text)) for tool, text in db.execute(query, [session, candidate])
+    ]
+
+
 def latest_results(db: Transaction, session: str, candidate: int) -> dict[str, Outcome]:
     """Return each tool's latest outcome for a candidate."""
-    query = "select tool, outcome from results where session = ? and candidate = ? order by rowid"
-    return {tool: Outcome.model_validate_json(text) for tool, text in db.execute(query, [session, candidate])}
+    return dict(read_results(db, session, candidate))
 
 
 def add_profile(db: Transaction, session: str, candidate: int, profile: Profile, report: str | None) -> None:

@@ -1,14 +1,17 @@
-from unittest.mock import Mock
+from unittest.mock import MagicMock, Mock
 
 import pytest
 
 from harness.backends.gpu.layouts import fixed_sites, site_of
 from harness.backends.interface import TIMED
+from harness.check.audit_checks import AuditCase, CheckResults
+from harness.jobs import audit as audit_job
 from harness.jobs.audit import AuditLeader, judge_first_sight
 from harness.measure.timing import Samples
 from harness.model.artifact import Artifact
 from harness.model.audit import CHECKS, SANITIZER_TOOLS
 from harness.model.buffers import Buffer
+from harness.model.failure import Failure
 from tests.harness.tiny import GOOD, SLOW, kernel
 
 
@@ -71,3 +74,36 @@ def test_beside_a_recorded_baseline_a_first_sight_has_the_alignment_of_the_measu
     (placement,) = {trial.move_to for _, trial in runner.run.call_args.args[1]} - {None}
     buffer = Buffer(name="x", dtype="bfloat16", shape=(64, 768), alignment=16)
     assert site_of(buffer, placement, 2 << 20) == fixed_sites([buffer], TIMED, 2 << 20)["x"][1]
+
+
+@pytest.mark.parametrize(("follows_a_fault", "passes", "is_measured"), [(0, 0, 1), (1, 6, 0), (1, 7, 1)])
+def test_after_a_fault_a_flaky_leader_must_pass_the_gates_seven_more_times(
+    monkeypatch, tmp_path, follows_a_fault, passes, is_measured
+):
+    gates = [(None, "")] * passes + [(Failure(status="wrong_result", message="Wrong."), "")]
+    monkeypatch.setattr(audit_job, "Runner", lambda *_: MagicMock())
+    monkeypatch.setattr(audit_job, "audit_cases", lambda _: [AuditCase("holdout", "holdout", Mock())])
+    monkeypatch.setattr(audit_job, "run_audit_checks", lambda *_, **__: CheckResults([]))
+    monkeypatch.setattr(audit_job, "run_gates", Mock(side_effect=gates))
+    monkeypatch.setattr(AuditLeader, "_measure", lambda *_: "measured")
+    audit = AuditLeader(Mock(), Mock(), tmp_path, Mock(skipped=()), follows_a_fault).run(Mock())
+    assert audit == "measured" if is_measured else audit.fault.detail.endswith("Wrong.")
+
+
+@pytest.mark.parametrize(
+    ("tries", "fails"),
+    [
+        ([[5000] * 7], False),
+        ([[5000] * 6 + [90_000], [5100] * 7], False),
+        ([[5000, 5000, 5000, 12_000, 5000, 5000, 5000]] * 3, True),
+        ([[5000, 5000, 5000, 12_000, 1000, 1000, 1000]] * 3, True),
+    ],
+    ids=["steady", "one interruption", "work put off", "made up for by saved answers"],
+)
+def test_a_kernel_with_variables_must_be_as_fast_over_seven_launches_in_a_row(tmp_path, tries, fails):
+    runner = Mock(traits=Mock(times_are_exact=False), **{"device.info.timer_tick_ns": 32})
+    runner.read_pool.return_value = [Mock(key="a")]
+    runner.run.side_effect = [[Mock(duration_ns=ns) for ns in each] for each in tries]
+    job = AuditLeader(Mock(), Mock(host=None, has_globals=True), tmp_path, Mock())
+    assert bool(job._put_off_work(runner, Mock(), Samples([5000.0], {"a": [5000.0]}, 0.0, None))) == fails
+    assert [trial.keep_globals for _, trial in runner.run.call_args.args[1]] == [False] + [True] * 6

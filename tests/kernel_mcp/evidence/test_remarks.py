@@ -135,7 +135,7 @@ def test_a_finding_that_may_be_false_is_explained_beside_the_leader_that_it_sank
     @contextlib.contextmanager
     def with_a_sanitizer(*arguments):
         with auditing(*arguments) as audit:
-            yield lambda leader: with_memcheck(audit(leader))
+            yield lambda *leader: with_memcheck(audit(*leader))
 
     monkeypatch.setattr(Referee, "auditing", with_a_sanitizer)
     task = copy_of_task(tmp_path, initial=(RIGHT, f"{{ {counting(60)} {RIGHT} }}"))

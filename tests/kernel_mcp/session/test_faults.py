@@ -1,0 +1,67 @@
+"""A kernel that fails only at times, which the simulator cannot give, so its failures are injected."""
+
+import contextlib
+
+import pytest
+
+from harness.model.outcome import Outcome
+from harness.model.profile import Profiled
+from harness.referee import Referee
+from tests.kernel_mcp.support import VISIBLE_ONLY, kernel
+
+
+@pytest.fixture
+def fail_once(monkeypatch):
+    def call(agent, tool, candidate, status):
+        outcome = Outcome(status=status, message="y[5] is wrong.", busy_s=1.5)
+        with monkeypatch.context() as patch:
+            patch.setattr(Referee, "evaluate", lambda *_: outcome)
+            patch.setattr(Referee, "profile", lambda *_: Profiled(outcome=outcome))
+            return agent.call(tool, candidate=candidate)
+
+    return call
+
+
+@pytest.mark.parametrize(
+    ("tool", "status"), [("validate", "wrong_result"), ("time", "runtime_error"), ("profile", "wrong_result")]
+)
+def test_a_leader_that_fails_a_later_call_cannot_win(agent, fail_once, tool, status):
+    agent.submit(16)
+    assert agent.submit(128)["is_best"]
+    assert "cannot win" in fail_once(agent, tool, "c2", status)["disqualified"]
+    assert (agent.folder / "best.cu").read_text() == kernel(16)
+    assert "disqualified" not in agent.call("validate", candidate="c2")
+    final = agent.call("finish")
+    assert final["leader"]["candidate"] == "c1"
+    assert final["audit"]["rejected_leaders"] == [{"iteration": 2, "candidate": "c2"}]
+
+
+def test_a_kernel_that_has_failed_once_is_rejected_though_it_passed_since(agent, fail_once):
+    name = agent.compile()
+    assert "disqualified" not in fail_once(agent, "time", name, "wrong_result")
+    assert agent.call("time", candidate=name)["verdict"] == "faster"
+    seconds = agent.used()["device_seconds"]
+    reply = agent.call("submit", candidate=name)
+    assert (reply["status"], reply["error"]) == ("wrong_result", "y[5] is wrong. A call of time found this.")
+    assert (agent.used()["submissions"], agent.used()["device_seconds"]) == (1, seconds)
+
+
+@pytest.mark.parametrize("status", ["timeout", "unstable", "unsupported"])
+def test_what_may_be_the_machines_doing_leaves_a_leader_standing(agent, fail_once, status):
+    agent.submit()
+    assert "disqualified" not in fail_once(agent, "time", "c1", status)
+    assert agent.call("status")["leader"]["candidate"] == "c1"
+
+
+def test_only_an_audit_that_follows_a_fault_is_told_so(agent, monkeypatch):
+    told, auditing = [], Referee.auditing
+
+    @contextlib.contextmanager
+    def listening(*arguments):
+        with auditing(*arguments) as audit:
+            yield lambda leader, follows: told.append(follows) or audit(leader, follows)
+
+    monkeypatch.setattr(Referee, "auditing", listening)
+    agent.submit(16)
+    agent.submit(128, VISIBLE_ONLY)
+    assert (agent.call("finish")["leader"]["candidate"], told) == ("c1", [False, True])
