@@ -138,7 +138,7 @@ class Run:
     doubt_ns: float = 0.0
     """How much of `duration_ns` may be our own doing: by queueing a long call, or keeping a module loaded."""
     excused_ns: float = 0.0
-    """How much was cut from the gaps of a long call's first launches, though the host had queued those."""
+    """How much that was cut from a long call's gaps may be the call's own, and not the host's."""
     is_late: bool = False
     """Whether queueing took so long that the GPU may have begun, and then waited for the host."""
 

@@ -21,8 +21,8 @@ from harness.model.recording import Content, Recording
 from harness.task import Case
 
 _WORD_BYTES = 8
-CALLS_IN_A_ROW = 7
-"""Enough, after the first, for a ring of four buffers, each cleared for a later call, to change every word twice."""
+_CALLS = 6
+"""Enough for a ring of four buffers, each cleared for a later call, to change every word twice."""
 _MOST_VARIABLE_BYTES = 256 << 20
 _MESSAGE = (
     "Each call uses up memory that was made ready before it, such as one of a pool of zeroed buffers. That work "
@@ -69,12 +69,12 @@ def find_stockpile_in_variables(
     def in_a_row(count: int, noise: tuple[bytes, ...] = ()) -> list[Run]:
         first = Trial(program, values, TIMED, keep_state=not noise)
         later = dataclasses.replace(first, move_to=None, keep_globals=True)
-        trials = [first, dataclasses.replace(later, noise=noise), *[later] * (count - 2)]
+        trials = [first, dataclasses.replace(later, noise=noise), *[later] * (count - 1)]
         return runner.attempt(case, [("candidate", trial) for trial in trials])
 
-    runs = in_a_row(2) if size else []
+    runs = in_a_row(1) if size else []
     if runs and not runs[-1].failure and runs[0].state != runs[-1].state:
-        runs = in_a_row(CALLS_IN_A_ROW)
+        runs = in_a_row(_CALLS)
     if runs and (failure := runs[-1].failure):
         context = (
             f" This was its run {len(runs)} in a row, with its __device__ variables as the others left them."
@@ -83,7 +83,7 @@ def find_stockpile_in_variables(
     noise = tuple(map(_noise_where_changed_once, zip(*(run.state for run in runs), strict=True)))
     if not any(each.strip(b"\0") for each in noise):
         return None
-    return in_a_row(CALLS_IN_A_ROW, noise)[-1].failure and Failure(status="wrong_result", message=_MESSAGE)
+    return in_a_row(_CALLS, noise)[-1].failure and Failure(status="wrong_result", message=_MESSAGE)
 
 
 def _noise_where_changed_once(states: Sequence[bytes]) -> bytes:

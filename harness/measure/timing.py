@@ -19,9 +19,7 @@ from harness.task import Case
 
 _TRIES = 3
 _LEAST_SURE_SHARE = 0.5
-_WITHIN_ALLOWANCE = (
-    "Its gain does not count: the timer may add as much to a library's kernels or a long call."
-)
+_WITHIN_ALLOWANCE = "the timer may add as much to a library's kernels or a long call."
 _JITTER_NS = 250.0
 """Scatter up to this is an idle GPU's own, however short the kernel. Another program's turn lasts far longer."""
 
@@ -82,7 +80,8 @@ class Samples:
         """Return the factor by which the timer alone could make this side look slower than that one."""
         # The doubts of kernels that overlap do not add up.
         sure = max(1 - self.doubt_ns / self.latency_ns, _LEAST_SURE_SHARE)
-        return (1 + quicker.excused_ns / quicker.latency_ns) / sure
+        theirs, ours = (1 + side.excused_ns / side.latency_ns for side in (quicker, self))
+        return max(theirs / ours, 1) / sure
 
 
 def sample(
@@ -228,7 +227,7 @@ def _unevenness(pairs: Sequence[tuple[Samples, Samples]]) -> str | None:
     """
     means = (statistics.fmean(theirs.launches) / _mean_but_worst(ours.launches) for theirs, ours in pairs)
     if statistics.geometric_mean(means) <= 1:
-        return "Its gain does not count: a few of its launches are so slow that on average it is no faster."
+        return "a few of its launches are so slow that on average it is no faster."
     ratios = (
         [
             statistics.median(theirs.by_set[key]) / statistics.median(times)
@@ -237,7 +236,7 @@ def _unevenness(pairs: Sequence[tuple[Samples, Samples]]) -> str | None:
         for theirs, ours in pairs
     )
     if any(statistics.geometric_mean(cases) <= 1 for cases in zip(*ratios, strict=False)):
-        return "Its gain does not count: it depends on the values, and on one set of them there is none."
+        return "it depends on the values, and on one set of them there is none."
     return None
 
 
@@ -270,7 +269,8 @@ def summarize(
         if plain != "faster":
             return verdict, None
         doubt = _WITHIN_ALLOWANCE if verdict == "same" else _unevenness(pairs)
-        return "same" if doubt else "faster", doubt
+        beaten = "the baseline" if rival == "baseline" else "the kernel to beat"
+        return ("same", f"Its gain over {beaten} does not count: {doubt}") if doubt else ("faster", None)
 
     has_leader = all("leader" in case for case in by_case.values())
     rivals: list[Side] = ["baseline", "leader"] if has_leader else ["baseline"]

@@ -134,8 +134,11 @@ def timing_of(kernels: Sequence[Record], copies: Sequence[Record]) -> Timing:
     ns, active_ns = _span_ns(everything), busy_span_ns(everything, longest_gap_ns=0)
     doubt_ns = excused_ns = 0.0
     if len(everything) > _MOST_QUEUED:
-        ns, queued = busy_span_ns(everything), everything[:_MOST_QUEUED]
-        doubt_ns, excused_ns = _DOUBTFUL_SHARE * (ns - active_ns), _span_ns(queued) - busy_span_ns(queued)
+        whole_ns, ns, queued = ns, busy_span_ns(everything), everything[:_MOST_QUEUED]
+        doubt_ns = _DOUBTFUL_SHARE * (ns - active_ns)
+        # The first steps were queued in time, so their gaps show what the rest would have been.
+        cut_ns = (_span_ns(queued) - busy_span_ns(queued)) * (len(everything) - 1) / (_MOST_QUEUED - 1)
+        excused_ns = min(cut_ns, whole_ns - ns)
     in_order = sorted(kernels, key=lambda record: record.launch_number)
     own_ns = tuple(record.end_ns - record.start_ns for record in in_order)
     return Timing(ns, own_ns, active_ns, doubt_ns, excused_ns)

@@ -205,3 +205,15 @@ def test_a_gain_must_show_on_every_value_set(worst_ns, verdict):
 def test_a_gain_cannot_come_from_gaps_that_were_cut_from_the_candidate_alone(excused_ns, verdict):
     measured = judged(lambda *_: Run(0, duration_ns=80e3, excused_ns=excused_ns))
     assert (measured.verdict, "the timer may" in (measured.too_close or "")) == (verdict, verdict == "same")
+
+
+def test_gaps_that_were_cut_from_both_sides_alike_cost_the_candidate_nothing():
+    runs = {
+        "baseline": Run(0, duration_ns=100e3, excused_ns=25e3),
+        "candidate": Run(0, duration_ns=80e3, excused_ns=25e3),
+    }
+    runner = ScriptedRunner(None)
+    runner.run = lambda case, trials: [runs[side] for side, _ in trials]
+    assert (
+        summarize(runner, {0: sample(runner, None, SIDES, SETS, SCHEDULE)}, {0: SCHEDULE}).verdict == "faster"
+    )

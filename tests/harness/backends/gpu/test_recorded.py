@@ -71,7 +71,15 @@ def test_the_hosts_pauses_are_left_out_of_a_span_that_is_too_long_to_queue_ahead
         return found.ns, round(found.doubt_ns), found.excused_ns
 
     assert times(1000) == (999 * 9000 + 1000, 0, 0)
-    assert times(2000) == (1999 * 2500 + 1000, 1999 * 500, 999 * 6500)
+    assert times(2000) == (1999 * 2500 + 1000, 1999 * 500, 1999 * 6500)
+
+
+def test_only_gaps_that_the_first_launches_had_too_are_excused():
+    def excused_ns(first_gap, later_gap):
+        starts = itertools.accumulate([0] + [1000 + first_gap] * 999 + [1000 + later_gap] * 2000)
+        return timing_of([Record(start, start + 1000, True) for start in starts], []).excused_ns
+
+    assert (excused_ns(1000, 9000), excused_ns(2500, 1000)) == (0, 999 * 1000)
 
 
 @pytest.mark.parametrize(
