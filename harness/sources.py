@@ -33,7 +33,7 @@ from harness.record.entry_header import declaration, entry_header
 from harness.record.inside.preloads import BUILDS_EXTENSIONS, uses_only_cupy
 from harness.record.inside.python_entry import MODEL, MODEL_CALLER
 from harness.record.nvcc_options import asked_options, nvcc_options
-from harness.tune.variants import read_variants
+from harness.tune.variants import Variants, read_variants
 
 __all__ = [
     "BUILDS_EXTENSIONS",
@@ -64,6 +64,7 @@ __all__ = [
     "Rule",
     "Scalar",
     "TensorMapRule",
+    "Variants",
     "ZeroStep",
     "asked_options",
     "blanked",

@@ -3,7 +3,7 @@
 import itertools
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -19,7 +19,6 @@ from harness.check.audit_checks import (
 )
 from harness.check.gates import run_gates
 from harness.check.reference import Reference
-from harness.check.stockpile import CALLS_IN_A_ROW
 from harness.common.command_lines import command_line
 from harness.jobs.context import EvalContext
 from harness.measure.runner import Contender, Failed, Runner, Side, has_host_code
@@ -37,6 +36,8 @@ from harness.workers.context import WorkerContext
 FIRST_SIGHT_MARGIN = 1.10
 FIRST_SIGHT_TICKS = 8
 """With the margin, how far a first launch may exceed the measured time: it is noisier than a round."""
+_IN_A_ROW = 12
+"""A whole number of turns for work that is done in every second, third, fourth or sixth launch."""
 _MOST_REPEATS, _REPEATING_S = 7, 5.0
 
 
@@ -118,7 +119,9 @@ class AuditLeader:
             if not results.passed:
                 return Audit.of(checks)
             if self.follows_a_fault and runner.traits.is_hardware:
-                self._repeat_gates(runner, cases)
+                for each in _again_and_again(cases):
+                    stage = each.stage
+                    self._gates(runner, each)
             stage = "measurement"
             return self._measure(runner, checks, first_sights)
         except Failed as failed:
@@ -142,15 +145,10 @@ class AuditLeader:
         runner.prepare(self.leader, work)
         runner.prepare(self.context.baseline, work[: len(runner.task.performance_cases)], "baseline")
 
-    def _repeat_gates(self, runner: Runner, cases: Sequence[AuditCase]) -> None:
-        deadline = time.monotonic() + _REPEATING_S
-        for each in [*cases] * _MOST_REPEATS:
-            if time.monotonic() > deadline:
-                return
-            sets = self._sets(runner, each.case, each.pool)
-            program = runner.program(self.leader, each.case, values=sets[0])
-            if failure := run_gates(runner, each.case, program, sets)[0]:
-                raise Failed(each.case, failure)
+    def _gates(self, runner: Runner, audit_case: AuditCase) -> None:
+        case, sets = audit_case.case, self._sets(runner, audit_case.case, audit_case.pool)
+        if failure := run_gates(runner, case, runner.program(self.leader, case, values=sets[0]), sets)[0]:
+            raise Failed(case, failure)
 
     def _placement(self, program: Program) -> Placement | None:
         # Beside a recording it is measured at the addresses of `end`. Random ones may be worse aligned, and slower.
@@ -162,7 +160,7 @@ class AuditLeader:
             return None
         program, trials = runner.program(self.leader, case), list[Trial]()
         sets = (values for values in self._sets(runner, case) if values.key in measured.by_set)
-        for values in itertools.islice(itertools.cycle(sets), CALLS_IN_A_ROW):
+        for values in itertools.islice(itertools.cycle(sets), _IN_A_ROW):
             move_to = None if trials else self._placement(program)
             trials.append(Trial(program, values, move_to, timed=True, keep_globals=bool(trials)))
         usuals = [statistics.median(measured.by_set[trial.values.key]) for trial in trials]
@@ -217,6 +215,11 @@ class AuditLeader:
             detail=". ".join(filter(None, (figure, measurement.too_close))),
         )
         return Audit.of([*checks, first_sight, faster], measurement)
+
+
+def _again_and_again(cases: Sequence[AuditCase]) -> Iterator[AuditCase]:
+    deadline = time.monotonic() + _REPEATING_S
+    return itertools.takewhile(lambda _: time.monotonic() < deadline, [*cases] * _MOST_REPEATS)
 
 
 def _advice(context: EvalContext) -> str:

@@ -107,7 +107,11 @@ class _Evaluation:
             if check.result == "failed":
                 line = check.findings[0].line if check.findings else None
                 return Outcome(
-                    status="runtime_error", message=f"{check.name}: {check.detail}", line=line, checks=checks
+                    status="runtime_error",
+                    message=f"{check.name}: {check.detail}",
+                    line=line,
+                    checks=checks,
+                    may_be_the_machine=not check.findings,  # The tool stalled or crashed.
                 )
         return Outcome(status="ok", checks=checks)
 

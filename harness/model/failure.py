@@ -31,6 +31,8 @@ class Failure(Frozen):
     """The whole explanation: what happened, where, and what to do."""
     line: int | None = None
     mismatches: tuple[Mismatch, ...] = ()
+    may_be_the_machine: bool = False
+    """Whether another program may be the cause, as when the GPU's memory ran out."""
 
 
 class Finding(Frozen):

@@ -92,13 +92,21 @@ class Outcome(Frozen):
     measurement: Measurement | None = None
     leader_failed: bool = False
     """The leader, run beside the candidate, failed a check. This says nothing of the candidate."""
+    may_be_the_machine: bool = False
+    """Whether the failure may say nothing of the kernel, so that it is not held against it in later calls."""
     busy_s: float = 0.0
     """The candidate's own time on the device."""
 
     @classmethod
     def rejecting(cls, failure: Failure, message: str, busy_s: float = 0.0) -> Self:
         """Build the outcome of a candidate that this failure rules out."""
-        return cls(status=failure.status, message=message, line=failure.line, busy_s=busy_s)
+        return cls(
+            status=failure.status,
+            message=message,
+            line=failure.line,
+            may_be_the_machine=failure.may_be_the_machine,
+            busy_s=busy_s,
+        )
 
     @classmethod
     def of_failed_build(cls, status: Status, diagnostics: Sequence[Diagnostic]) -> Self:

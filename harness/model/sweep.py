@@ -29,6 +29,8 @@ class Sweep(Frozen):
     """The winning variant's source."""
     outcome: Outcome
     """The winner's new measurement, with the original as its rival. Its `busy_s` is the whole sweep's."""
+    original_failure: Outcome | None = None
+    """Set if the original failed a check beside the winner, which was then measured without it."""
 
 
 def describe_values(values: Mapping[str, str]) -> str:

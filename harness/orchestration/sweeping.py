@@ -34,6 +34,7 @@ class Sweeper:
         self._context = builder.eval_context(lock)
         self._is_exact = self._devices.info.traits.times_are_exact
         self._busy_s = 0.0
+        self._original_failure: Outcome | None = None
         self._tried: list[Tried] = []
         self._artifacts: dict[int, Artifact] = {}
 
@@ -58,6 +59,7 @@ class Sweeper:
             tried=tuple(tried),
             source=winner.source if winner else None,
             outcome=outcome.model_copy(update={"busy_s": self._busy_s}),
+            original_failure=self._original_failure,
         )
 
     @property
@@ -104,7 +106,11 @@ class Sweeper:
     def _measure(self, winner: Artifact, original: Artifact | None) -> Outcome:
         rival = original if original and original.key != winner.key else None
         outcome = self._evaluate(winner, "time", rival)
-        return self._measure(winner, None) if outcome.leader_failed else outcome
+        if not outcome.leader_failed:
+            return outcome
+        message = "It failed a check when run beside one of its variants."
+        self._original_failure = Outcome(status="wrong_result", message=message)
+        return self._measure(winner, None)
 
     def _evaluate(self, artifact: Artifact, depth: Depth, rival: Artifact | None) -> Outcome:
         outcome = run_evaluation(self._devices, Evaluate(self._context, artifact, depth, rival, self._left_s))

@@ -116,6 +116,7 @@ def history(record: RunRecord, task: Task) -> list[Document]:
             "precompiled": build.is_precompiled,
             **({"language": build.language, "confinement": build.confinement} if has_host_code else {}),
             **host_fields(outcome.measurement),
+            **({"too_close": why} if (why := outcome.measurement and outcome.measurement.too_close) else {}),
             "status": outcome.status,
             "error": outcome.message or None,
             "case_runs": [

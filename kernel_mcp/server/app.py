@@ -42,6 +42,7 @@ A referee for GPU kernels: you write them, and it compiles, checks, times and ra
 2. compile a candidate, then time it (which validates first). validate and profile say what is wrong or slow.
    tune sweeps its constants (tile sizes, unrolling) in one call.
 3. submit only what time showed to be right and faster: submissions are few, and failures count.
+   A candidate that has been wrong in any call cannot win.
 4. finish when you have no better idea. The leader is then audited on hidden shapes and values.
 Every reply has a status, the budget and the next step. If the status is pending, make the same call again.
 The resource kernel://guide has optimisation advice. The tool read gives it, and the task's headers."""

@@ -140,14 +140,13 @@ class Session:
             profiled = self._referee.profile(self.lock, artifact, chosen, state.seconds_left, file)
             with self._results.write() as db:
                 outcome = self.account.settle(db, reservation, profiled.outcome)
-                sessions.add_result(db, self.id, row.number, "profile", outcome)
-                is_out = faults.disqualify_if_wrong(db, self.id, row)
+                why_out = faults.record_result(db, self.id, row, "profile", outcome)
                 if profiled.profile:
                     sessions.add_profile(
                         db, self.id, row.number, profiled.profile, report if file.exists() else None
                     )
         extra = feedback.profile_fields(profiled.profile, chosen) if profiled.profile else {}
-        return self._tell("profile", row, outcome, extra | self._if_disqualified(is_out))
+        return self._tell("profile", row, outcome, extra | self._disqualified(why_out))
 
     def tune(self, candidate: str, values: Sequence[str]) -> Document:
         """Sweep a candidate's constants, and add the fastest variant as a candidate."""
@@ -167,17 +166,19 @@ class Session:
             build = Build.of(self._referee.compile(self.task, source)) if source and is_allowed else None
             with self._results.write() as db:
                 outcome = self.account.settle(db, reservation, sweep.outcome)
+                reasons = faults.record_sweep(db, self.id, row, variants, sweep)
                 if source and build:
                     winner = sessions.add_candidate(db, self.id, source, build)
-                    sessions.add_result(db, self.id, winner.number, "tune", outcome)
+                    reasons.append(faults.record_result(db, self.id, winner, "tune", outcome))
+        out = self._disqualified(*reasons)
         if refusal:
             return self._refuse_language({"candidate": row.name, "error": refusal})
         if outcome.status in ("unstable", "unsupported"):  # Refunded, so it must reveal no results.
-            return self._tell("tune", row, outcome)
+            return self._tell("tune", row, outcome, out)
         if winner is None:
-            return self._tell("tune", row, outcome, feedback.sweep_fields(sweep))
+            return self._tell("tune", row, outcome, feedback.sweep_fields(sweep) | out)
         fields = {"candidate": winner.name, **feedback.sweep_fields(sweep)}
-        fields |= outcome_fields(outcome, self.task, self.lock, rival="original")
+        fields |= outcome_fields(outcome, self.task, self.lock, rival="original") | out
         return self._conclude("ok", fields, next_steps.after_sweep(row, winner))
 
     def submit(self, candidate: str, summary: str = "", hypothesis: str = "") -> Document:
@@ -314,18 +315,15 @@ class Session:
             outcome = self._referee.evaluate(self.lock, artifact, depth, None, state.seconds_left)
             with self._results.write() as db:
                 outcome = self.account.settle(db, reservation, outcome)
-                sessions.add_result(db, self.id, row.number, tool, outcome)
-                is_out = faults.disqualify_if_wrong(db, self.id, row)
-        return self._tell(tool, row, outcome, self._if_disqualified(is_out))
+                why_out = faults.record_result(db, self.id, row, tool, outcome)
+        return self._tell(tool, row, outcome, self._disqualified(why_out))
 
-    def _if_disqualified(self, is_out: bool) -> Document:
-        """Write the run's files again if this call has disqualified a submission, and return the field that says so."""
-        if not is_out:
+    def _disqualified(self, *reasons: str | None) -> Document:
+        """Return any reasons as a reply's field, and write the run's files again, as the leader may have changed."""
+        if not any(reasons):
             return {}
         self._publisher.now(self.id)
-        return {
-            "disqualified": "This kernel passed submit, but has now failed, so its submission cannot win."
-        }
+        return {"disqualified": " ".join(filter(None, reasons))}
 
     def _unless_built(self, row: CandidateRow) -> Document | None:
         """Return an uncharged reply if the candidate did not compile, and None if it did."""
@@ -410,7 +408,9 @@ class Session:
         self, tool: str, row: CandidateRow, outcome: Outcome, extra: Document | None = None
     ) -> Document:
         fields = {"candidate": row.name} | outcome_fields(outcome, self.task, self.lock) | (extra or {})
-        return self._conclude(outcome.status, fields, next_steps.after_outcome(tool, row, outcome))
+        is_out = "disqualified" in fields and outcome.status == "ok"
+        step = next_steps.after_fault(row) if is_out else next_steps.after_outcome(tool, row, outcome)
+        return self._conclude(outcome.status, fields, step)
 
     def _conclude(
         self, status: str, fields: Document, next_step: str, state: SessionState | None = None

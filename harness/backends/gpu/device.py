@@ -366,4 +366,4 @@ def _out_of_memory(error: CudaError, wanted: int) -> Failure:
     if wanted < 1 << 28:
         raise MachineError("The GPU ran out of memory. Stop other programs on it, or use smaller cases.")
     message = f"The workspaces ({wanted:,} bytes) do not fit beside the buffers. Make them smaller."
-    return Failure(status="runtime_error", message=message)
+    return Failure(status="runtime_error", message=message, may_be_the_machine=True)

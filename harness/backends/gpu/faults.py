@@ -42,5 +42,7 @@ def describe_fault(error: CudaError, placement: Placement, printed: str) -> Fail
         message = f"Line {assertion[1]}, {assertion[2][:300]}"
         return Failure(status="runtime_error", message=message, line=int(assertion[1]))
     return Failure(
-        status="runtime_error", message=f"{error.name}: {error.text}. {_REMEDIES.get(error.name, _LOCATE)}"
+        status="runtime_error",
+        message=f"{error.name}: {error.text}. {_REMEDIES.get(error.name, _LOCATE)}",
+        may_be_the_machine=error.name == "CUDA_ERROR_OUT_OF_MEMORY",
     )

@@ -151,6 +151,7 @@ def _history_entry(row: SubmissionRow) -> Document:
     return (
         {"iteration": row.iteration, "candidate": f"c{row.candidate}", "status": row.outcome.status}
         | ({"speedup": rounded(found.speedup.value), "verdict": found.verdict} if found else {})
+        | ({"disqualified": "It was rejected later."} if row.is_disqualified else {})
         | {"summary": row.summary[:80]}
     )
 

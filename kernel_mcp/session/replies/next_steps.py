@@ -39,6 +39,10 @@ def after_compile(candidate: CandidateRow) -> str:
     return f"Fix it and compile again; base={candidate.name} with edits saves sending the whole file."
 
 
+def after_fault(candidate: CandidateRow) -> str:
+    return f"Fix it, then compile (base={candidate.name} with edits) and validate."
+
+
 def after_outcome(tool: str, candidate: CandidateRow, outcome: Outcome) -> str:
     if outcome.status == "unstable":
         return f"This says nothing of the kernel. Call {tool} again."
@@ -47,7 +51,7 @@ def after_outcome(tool: str, candidate: CandidateRow, outcome: Outcome) -> str:
     if outcome.status == "unsupported":
         return "Nothing was charged. This kernel needs a GPU: write it without that feature."
     if outcome.status != "ok":
-        return f"Fix it, then compile (base={candidate.name} with edits) and validate."
+        return after_fault(candidate)
     if tool == "validate":
         return "It is right on the visible cases. Call time."
     if tool == "profile":
@@ -64,6 +68,8 @@ def after_submit(submission: SubmissionRow) -> str:
         return "The submission is spent. To submit this kernel again, compile it with a comment added."
     if submission.outcome.status != "ok":
         return "Rejected, and the submission is spent. Fix it, and use time before you submit again."
+    if submission.is_disqualified:
+        return "It has been rejected since, and cannot win. Try another idea, or call finish."
     if margin_remark(submission.outcome.measurement):
         return "It is right, but the gain is too small to count, or too unsure. Try another idea, or call finish."
     lead = "It is the new leader." if submission.is_best else "It is right, but does not beat the leader."

@@ -87,23 +87,23 @@ def test_after_a_fault_a_flaky_leader_must_pass_the_gates_seven_more_times(
     monkeypatch.setattr(audit_job, "run_gates", Mock(side_effect=gates))
     monkeypatch.setattr(AuditLeader, "_measure", lambda *_: "measured")
     audit = AuditLeader(Mock(), Mock(), tmp_path, Mock(skipped=()), follows_a_fault).run(Mock())
-    assert audit == "measured" if is_measured else audit.fault.detail.endswith("Wrong.")
+    assert audit == "measured" if is_measured else audit.fault.name == "holdout"
 
 
 @pytest.mark.parametrize(
     ("tries", "fails"),
     [
-        ([[5000] * 7], False),
-        ([[5000] * 6 + [90_000], [5100] * 7], False),
-        ([[5000, 5000, 5000, 12_000, 5000, 5000, 5000]] * 3, True),
-        ([[5000, 5000, 5000, 12_000, 1000, 1000, 1000]] * 3, True),
+        ([[5000] * 12], False),
+        ([[5000] * 11 + [90_000], [5100] * 12], False),
+        ([[5000, 5000, 5000, 8200] * 3] * 3, True),
+        ([[1000, 1000, 1000, 8200] * 3] * 3, True),
     ],
     ids=["steady", "one interruption", "work put off", "made up for by saved answers"],
 )
-def test_a_kernel_with_variables_must_be_as_fast_over_seven_launches_in_a_row(tmp_path, tries, fails):
+def test_a_kernel_with_variables_must_be_as_fast_over_twelve_launches_in_a_row(tmp_path, tries, fails):
     runner = Mock(traits=Mock(times_are_exact=False), **{"device.info.timer_tick_ns": 32})
     runner.read_pool.return_value = [Mock(key="a")]
     runner.run.side_effect = [[Mock(duration_ns=ns) for ns in each] for each in tries]
     job = AuditLeader(Mock(), Mock(host=None, has_globals=True), tmp_path, Mock())
     assert bool(job._put_off_work(runner, Mock(), Samples([5000.0], {"a": [5000.0]}, 0.0, None))) == fails
-    assert [trial.keep_globals for _, trial in runner.run.call_args.args[1]] == [False] + [True] * 6
+    assert [trial.keep_globals for _, trial in runner.run.call_args.args[1]] == [False] + [True] * 11
