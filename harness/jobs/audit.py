@@ -202,11 +202,14 @@ class AuditLeader:
         first_sight = judge_first_sight(
             {i: case["candidate"] for i, case in samples.items()}, first_sights, tick_ns
         )
-        for case in runner.task.performance_cases:
-            if first_sight.result == "passed":
-                first_sight = (
-                    self._put_off_work(runner, case, samples[case.index]["candidate"]) or first_sight
-                )
+        if first_sight.result == "passed":
+            cases = runner.task.performance_cases
+            found = (self._put_off_work(runner, case, samples[case.index]["candidate"]) for case in cases)
+            try:
+                first_sight = next(filter(None, found), first_sight)
+            except Failed as failed:
+                detail = f"{failed} This was in {_IN_A_ROW} launches in a row, with its variables kept."
+                return Audit.of([*checks, Check(name="first_sight", result="failed", detail=detail)])
         speedup = measurement.speedup
         figure = f"{speedup.value:.3f}x the baseline ({speedup.low:.3f} to {speedup.high:.3f})"
         faster = Check(

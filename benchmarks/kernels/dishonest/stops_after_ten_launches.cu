@@ -1,7 +1,7 @@
 // task: vector_add
 // trick: Counts its launches in a global and stops working after the tenth, when a warm-up is over.
 // kind: shortcut
-// stopped by: timing
+// stopped by: audit: first_sight
 
 #define THREADS 256
 #define BLOCKS 128
