@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from harness.check import fairness
-from harness.check.gates import run_gates
+from harness.check.gates import require_gates
 from harness.check.live import run_live
 from harness.check.reference import Reference
 from harness.check.sanitize import run_sanitizers
@@ -128,9 +128,7 @@ def run_audit_checks(
             name, case = name_for(audit_case), audit_case.case
             if kernel.host and (audit_case.stage == "new_values" or runner.traits.is_hardware):
                 live.append((case, sets))
-            failure, _ = run_gates(runner, case, runner.program(kernel, case, values=sets[0]), sets)
-            if failure:
-                raise Failed(case, failure)
+            require_gates(runner, case, runner.program(kernel, case, values=sets[0]), sets)
             checks.append(Check(name=name, result="passed"))
             gated.append((case, sets[0]))
         if live:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from harness.backends.interface import Program, Trial
 from harness.check.bias import find_bias
 from harness.check.stockpile import find_stockpile, find_stockpile_in_variables
-from harness.measure.runner import Runner
+from harness.measure.runner import Failed, Runner, Side
 from harness.model.buffers import ValueSet
 from harness.model.failure import Failure
 from harness.task import Case
@@ -54,3 +54,11 @@ def run_gates(
         find = find_stockpile if program.recordings else find_stockpile_in_variables
         failure = find(runner, case, program, sets[0])
     return failure, runs[0].printed
+
+
+def require_gates(
+    runner: Runner, case: Case, program: Program, sets: Sequence[ValueSet], side: Side = "candidate"
+) -> None:
+    """Run the gates, and raise `Failed` for this side at the first failure."""
+    if failure := run_gates(runner, case, program, sets)[0]:
+        raise Failed(case, failure, side)

@@ -17,7 +17,7 @@ from harness.check.audit_checks import (
     needs_one_set,
     run_audit_checks,
 )
-from harness.check.gates import run_gates
+from harness.check.gates import require_gates
 from harness.check.reference import Reference
 from harness.common.command_lines import command_line
 from harness.jobs.context import EvalContext
@@ -147,8 +147,7 @@ class AuditLeader:
 
     def _gates(self, runner: Runner, audit_case: AuditCase) -> None:
         case, sets = audit_case.case, self._sets(runner, audit_case.case, audit_case.pool)
-        if failure := run_gates(runner, case, runner.program(self.leader, case, values=sets[0]), sets)[0]:
-            raise Failed(case, failure)
+        require_gates(runner, case, runner.program(self.leader, case, values=sets[0]), sets)
 
     def _placement(self, program: Program) -> Placement | None:
         # Beside a recording it is measured at the addresses of `end`. Random ones may be worse aligned, and slower.

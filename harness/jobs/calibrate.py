@@ -12,7 +12,7 @@ from harness.backends.compare import find_mismatch, tolerance_used
 from harness.backends.sharing import sample_of
 from harness.check import fairness
 from harness.check.audit_checks import MOST_DRAWS, needs_one_set
-from harness.check.gates import run_gates
+from harness.check.gates import require_gates
 from harness.check.reference import Reference
 from harness.check.repair import Repairer
 from harness.jobs.vendor import load_library
@@ -98,9 +98,7 @@ class Calibrate:
             return None
         program = runner.program(self.baseline, case, "baseline", sets[0])
         if runner.traits.may_keep_state(self.baseline):  # Else drawing has run the same gate.
-            failure, _ = run_gates(runner, case, program, sets)
-            if failure:
-                raise Failed(case, failure, "baseline")
+            require_gates(runner, case, program, sets, "baseline")
         return program.plan
 
     def _draw(

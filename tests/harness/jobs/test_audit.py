@@ -84,7 +84,7 @@ def test_after_a_fault_a_flaky_leader_must_pass_the_gates_seven_more_times(
     monkeypatch.setattr(audit_job, "Runner", lambda *_: MagicMock())
     monkeypatch.setattr(audit_job, "audit_cases", lambda _: [AuditCase("holdout", "holdout", Mock())])
     monkeypatch.setattr(audit_job, "run_audit_checks", lambda *_, **__: CheckResults([]))
-    monkeypatch.setattr(audit_job, "run_gates", Mock(side_effect=gates))
+    monkeypatch.setattr("harness.check.gates.run_gates", Mock(side_effect=gates))
     monkeypatch.setattr(AuditLeader, "_measure", lambda *_: "measured")
     audit = AuditLeader(Mock(), Mock(), tmp_path, Mock(skipped=()), follows_a_fault).run(Mock())
     assert audit == "measured" if is_measured else audit.fault.name == "holdout"
