@@ -151,9 +151,10 @@ def _without_stalls(launches: Sequence[tuple[Trial, Run]]) -> list[float]:
     """
 
     def duration_ns(trial: Trial, run: Run) -> float:
-        alike = [each for other, each in launches if other.values is trial.values]
-        if run.is_late and 2 * sum(each.is_late for each in alike) < len(alike):
-            return statistics.median(each.duration_ns or 0.0 for each in alike)
+        if run.is_late:
+            alike = [each for other, each in launches if other.values is trial.values]
+            if 2 * sum(each.is_late for each in alike) < len(alike):
+                return statistics.median(each.duration_ns or 0.0 for each in alike)
         return run.duration_ns or 0.0
 
     return [duration_ns(trial, run) for trial, run in launches]

@@ -19,7 +19,7 @@ def is_fault(candidate: CandidateRow, outcome: Outcome) -> bool:
 
 def known_fault(db: Transaction, session: str, candidate: CandidateRow) -> Outcome | None:
     """Return a rejection of the candidate, if some call has shown it to be wrong."""
-    for tool, outcome in sessions.read_results(db, session, candidate.number):
+    for tool, outcome in sessions.failed_results(db, session, candidate.number):
         if is_fault(candidate, outcome):
             message = f"{outcome.message} A call of {tool} found this."
             return outcome.model_copy(update={"message": message, "busy_s": 0.0})

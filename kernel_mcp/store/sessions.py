@@ -196,9 +196,12 @@ def add_result(db: Transaction, session: str, candidate: int, tool: str, outcome
         insert(db, "results", session=session, candidate=candidate, tool=tool, outcome=outcome)
 
 
-def read_results(db: Transaction, session: str, candidate: int) -> list[tuple[str, Outcome]]:
-    """Return every outcome that a candidate has had, oldest first, each with its tool."""
-    query = "select tool, outcome from results where session = ? and candidate = ? order by rowid"
+def failed_results(db: Transaction, session: str, candidate: int) -> list[tuple[str, Outcome]]:
+    """Return a candidate's outcomes that are not `ok`, oldest first, each with its tool."""
+    query = (
+        "select tool, outcome from results where session = ? and candidate = ?"
+        " and json_extract(outcome, '$.status') != 'ok' order by rowid"
+    )
     return [
         (tool, Outcome.model_validate_json(text)) for tool, text in db.execute(query, [session, candidate])
     ]
@@ -206,7 +209,8 @@ def read_results(db: Transaction, session: str, candidate: int) -> list[tuple[st
 
 def latest_results(db: Transaction, session: str, candidate: int) -> dict[str, Outcome]:
     """Return each tool's latest outcome for a candidate."""
-    return dict(read_results(db, session, candidate))
+    query = "select tool, outcome from results where session = ? and candidate = ? order by rowid"
+    return {tool: Outcome.model_validate_json(text) for tool, text in db.execute(query, [session, candidate])}
 
 
 def add_profile(db: Transaction, session: str, candidate: int, profile: Profile, report: str | None) -> None:
