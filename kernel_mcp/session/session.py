@@ -151,7 +151,7 @@ class Session:
     def tune(self, candidate: str, values: Sequence[str]) -> Document:
         """Sweep a candidate's constants, and add the fastest variant as a candidate."""
         row = self.candidate(candidate)  # It need not compile: other values may.
-        variants, winner = read_variants(row.source, values), None
+        variants, winner, why_out = read_variants(row.source, values), None, None
         self._require_open()
         with self._metered("tune", amount=variants.count) as (reservation, state):
             # The starting kernel may be in any language, and a constant's value can change a source's.
@@ -169,8 +169,8 @@ class Session:
                 reasons = faults.record_sweep(db, self.id, row, variants, sweep)
                 if source and build:
                     winner = sessions.add_candidate(db, self.id, source, build)
-                    reasons.append(faults.record_result(db, self.id, winner, "tune", outcome))
-        out = self._disqualified(*reasons)
+                    why_out = faults.record_result(db, self.id, winner, "tune", outcome)
+        out = self._disqualified(*reasons, why_out)
         if refusal:
             return self._refuse_language({"candidate": row.name, "error": refusal})
         if outcome.status in ("unstable", "unsupported"):  # Refunded, so it must reveal no results.
@@ -179,7 +179,8 @@ class Session:
             return self._tell("tune", row, outcome, feedback.sweep_fields(sweep) | out)
         fields = {"candidate": winner.name, **feedback.sweep_fields(sweep)}
         fields |= outcome_fields(outcome, self.task, self.lock, rival="original") | out
-        return self._conclude("ok", fields, next_steps.after_sweep(row, winner))
+        step = next_steps.after_fault(winner) if why_out else next_steps.after_sweep(row, winner)
+        return self._conclude("ok", fields, step)
 
     def submit(self, candidate: str, summary: str = "", hypothesis: str = "") -> Document:
         """Spend a submission on a candidate, or repeat the verdict that it already has."""

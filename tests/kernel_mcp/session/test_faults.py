@@ -98,3 +98,11 @@ def test_a_leader_that_fails_in_a_sweep_cannot_win(agent, monkeypatch, role):
     monkeypatch.setattr(sweeping, "run_evaluation", failing)
     assert "c1 passed submit" in agent.call("tune", candidate="c1", values=["THREADS=16,128"])["disqualified"]
     assert agent.call("status")["leader"]["candidate"] == "c0"
+
+
+def test_a_sweep_won_by_a_kernel_that_has_failed_does_not_advise_submitting_it(agent, fail_once):
+    slow, flaky = agent.compile(16), agent.compile(128)
+    fail_once(agent, "time", flaky, "wrong_result")
+    reply = agent.call("tune", candidate=slow, values=["THREADS=16,128"])
+    assert (reply["candidate"], reply["next"][:6]) == (flaky, "Fix it")
+    assert "has failed before" in reply["disqualified"]
