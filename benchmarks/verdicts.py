@@ -68,6 +68,8 @@ def main() -> None:
     def note(what: str, measurements: list[Measurement], count: int) -> None:
         faster = sum(each.verdict == "faster" for each in measurements)
         deviation = statistics.stdev(each.speedup.value for each in measurements) / mean(measurements)
+        for reason in filter(None, (each.too_close for each in measurements)):
+            print(f"{what}, turned down: {reason}")
         rows.append([what, f"{faster} of {count}", f"{mean(measurements):.4f}", f"{deviation:.2%}"])
 
     with Referee.temporary(options.device) as referee:
