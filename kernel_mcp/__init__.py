@@ -2,4 +2,4 @@
 
 import harness  # noqa: F401 (it keeps the names of earlier releases working)
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
