@@ -1,6 +1,7 @@
 """What each release stored still opens whole.
 
-In each results folder run-001 is complete, and run-002 is open with one submission.
+In each results folder run-001 is complete, and run-002 is open with one submission. From 0.3.0, run-001 has
+a submission with host code.
 """
 
 import json
@@ -21,7 +22,7 @@ def unpack(version, folder):
     return folder / "results"
 
 
-@pytest.fixture(params=["0.1", "0.2.0"])
+@pytest.fixture(params=["0.1", "0.2.0", "0.3.0"])
 def stored(request, tmp_path):
     return unpack(request.param, tmp_path)
 
@@ -34,13 +35,19 @@ def test_its_runs_verify_and_read_as_they_were_written(stored):
     command("replay", stored / "run-001/best-case-1.json", "--device", "sim")
 
 
-def test_its_open_session_goes_on_to_an_audited_winner_with_device_code_alone(stored):
+def test_its_open_session_goes_on_to_an_audited_winner(stored):
     with real_server(stored, "--agent", "second") as agent:
         assert agent.start()["budget"]["submissions"]["used"] == 1
-        assert "took no host code" in agent.call("compile", source=LAUNCHER)["error"]
         assert agent.submit(128)["is_best"]
         assert agent.call("finish")["audit"]["status"] == "passed"
         assert agent.session == "run-002"
+
+
+@pytest.mark.parametrize("stored", ["0.1", "0.2.0"], indirect=True)
+def test_a_session_from_before_host_code_keeps_to_device_code(stored):
+    with real_server(stored, "--agent", "second") as agent:
+        agent.start()
+        assert "took no host code" in agent.call("compile", source=LAUNCHER)["error"]
 
 
 def test_its_database_gains_what_judge_needs_and_keeps_its_runs(stored, tmp_path):
@@ -54,12 +61,13 @@ def test_its_database_gains_what_judge_needs_and_keeps_its_runs(stored, tmp_path
     assert report("verify", stored / "run-001")["differences"] == []
 
 
-def test_its_gate_pack_still_passes_a_right_kernel_and_fails_a_wrong_one(tmp_path):
+@pytest.mark.parametrize("version", ["0.2.0", "0.3.0"])
+def test_its_gate_pack_still_passes_a_right_kernel_and_fails_a_wrong_one(tmp_path, version):
     def check(source, exit_code):
         (tmp_path / "k.cu").write_text(source)
-        pack, key = RELEASED / "affine-0.2.0.pack", RELEASED / "affine-0.2.0.pub"
+        pack, key = RELEASED / f"affine-{version}.pack", RELEASED / f"affine-{version}.pub"
         words = ["gate", "check", pack, tmp_path / "k.cu", "--public-key", key, "--device", "sim"]
         return report(*words, exit_code=exit_code)["status"]
 
-    assert check(kernel(64), 0) == "passed"
+    assert check(kernel(128), 0) == "passed"
     assert check(kernel(64, WRONG), 1) == "wrong_result"
