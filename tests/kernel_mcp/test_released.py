@@ -61,13 +61,13 @@ def test_its_database_gains_what_judge_needs_and_keeps_its_runs(stored, tmp_path
     assert report("verify", stored / "run-001")["differences"] == []
 
 
-@pytest.mark.parametrize("version", ["0.2.0", "0.3.0"])
-def test_its_gate_pack_still_passes_a_right_kernel_and_fails_a_wrong_one(tmp_path, version):
+@pytest.mark.parametrize(("version", "threads"), [("0.2.0", 64), ("0.3.0", 128)])
+def test_its_gate_pack_still_passes_a_right_kernel_and_fails_a_wrong_one(tmp_path, version, threads):
     def check(source, exit_code):
         (tmp_path / "k.cu").write_text(source)
         pack, key = RELEASED / f"affine-{version}.pack", RELEASED / f"affine-{version}.pub"
         words = ["gate", "check", pack, tmp_path / "k.cu", "--public-key", key, "--device", "sim"]
         return report(*words, exit_code=exit_code)["status"]
 
-    assert check(kernel(128), 0) == "passed"
+    assert check(kernel(threads), 0) == "passed"
     assert check(kernel(64, WRONG), 1) == "wrong_result"
