@@ -24,11 +24,12 @@ TOOLS = ("compile", "validate", "time", "profile", "submit", "finish")
 class Watcher(threading.Thread):
     def __init__(self, uuid: str) -> None:
         super().__init__(daemon=True)
-        self._path, self.held_s = LOCK_FOLDER / f"kernel-mcp-{uuid}.lock", 0.0
+        # Opened here, since a failure in the thread would leave every figure at 0.
+        self._lock, self.held_s = (LOCK_FOLDER / f"kernel-mcp-{uuid}.lock").open(), 0.0
         self.is_over = threading.Event()
 
     def run(self) -> None:
-        with self._path.open() as lock:
+        with self._lock as lock:
             before = time.perf_counter()
             while not self.is_over.wait(0.001):
                 now = time.perf_counter()
@@ -69,6 +70,8 @@ if __name__ == "__main__":
     parser.add_argument("names", nargs="*", default=["matmul_f32", "rmsnorm_bf16"])
     parser.add_argument("--results", type=Path, help="where the tasks may be locked already")
     options = parser.parse_args()
+    if options.device == "sim":
+        parser.error("The simulator has no lock to watch. Give a GPU, as in --device cuda:0.")
     with tempfile.TemporaryDirectory() as folder:
         rows = (
             anyio.run(held_seconds, name, options.device, options.results or Path(folder))
