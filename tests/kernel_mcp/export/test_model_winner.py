@@ -4,7 +4,7 @@ import pytest
 
 from harness.common.files import write_atomically
 from kernel_mcp.export.model_files import ModelExport
-from tests.kernel_mcp.drafting.importers.test_model_new import imported, model, problem
+from tests.kernel_mcp.drafting.importers.problems import imported, model, problem
 
 torch = pytest.importorskip("torch")
 INIT = "self.fc = nn.Linear(n, n)"

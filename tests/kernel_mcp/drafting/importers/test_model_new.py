@@ -1,35 +1,10 @@
-import textwrap
-
 import pytest
 
-from kernel_mcp.drafting.importers.kernelbench import ProblemOptions, draft_problem
 from kernel_mcp.drafting.options import InitOptions
 from tests.kernel_mcp.drafting.importers.on_the_cpu import faults
+from tests.kernel_mcp.drafting.importers.problems import imported, model, problem
 
 torch = pytest.importorskip("torch")
-
-
-def problem(init, forward, inputs="torch.rand(batch_size, width)", width=6):
-    return f"""import torch
-from torch import nn
-{model("Model", init, forward)}
-batch_size, width = 5, {width}
-def get_inputs(): return [{inputs}]
-def get_init_inputs(): return [width]
-"""
-
-
-def model(name, init, forward):
-    body = f"def __init__(self, n):\n    super().__init__()\n{textwrap.indent(init, '    ')}\n"
-    body += f"def forward(self, x, *rest):\n{textwrap.indent(forward, '    ')}\n"
-    return f"class {name}(nn.Module):\n{textwrap.indent(body, '    ')}"
-
-
-def imported(tmp_path, text, options=InitOptions(), **reading):  # noqa: B008
-    (tmp_path / "problem.py").write_text(text)
-    (tmp_path / "task").mkdir()
-    reading = ProblemOptions(as_published=True, **reading)
-    return draft_problem(tmp_path / "problem.py", tmp_path / "task", options, (), 1, reading).save()
 
 
 NORMED = problem(
