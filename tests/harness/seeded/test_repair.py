@@ -63,11 +63,12 @@ def test_a_repaired_tolerance_drops_its_cap_and_still_excuses_no_nan(lock):
 
 
 def test_a_mean_that_hardly_moves_gets_values_that_half_the_input_cannot_stand_for(lock):
-    squares = "float s = 0; for (int j = 0; j < n; j += {0}) s += {0} * x[j] * x[j]; y[i] = logf(s) + 50;"
-    options = {"n": 256, "m": 1, "tolerance": "atol = 1e-4, rtol = 3e-3", "threads": 1}
-    _, task, status = lock("(x * x).sum().log() + 50", squares.format(1), **options)
+    # Many rows, as draws are random: one row's answers for two draws would now and then be alike.
+    squares = "float s = 0; for (int j = i; j < n; j += {0} * m) s += {0} * x[j] * x[j]; y[i] = logf(s) + 50;"
+    options = {"n": 64 * 2048, "m": 64, "tolerance": "atol = 1e-4, rtol = 3e-3"}
+    _, task, status = lock("(x * x).view(-1, 64).sum(0).log() + 50", squares.format(1), **options)
     assert task.cases[0].values["x"].rescale.spread > 0
-    assert status(squares.format(1)) == "ok"
+    assert (status(squares.format(1)), status(squares.format(2))) == ("ok", "wrong_result")
 
 
 def test_a_baseline_whose_rounding_passes_the_tolerance_gets_room(lock):
