@@ -33,6 +33,8 @@ class Trials:
         )
         call = self._referee.devices.call_fresh if fresh else self._referee.devices.call
         outcomes = [call(job, Outcome) for _ in range(count)]
+        if not any(outcome.measurement for outcome in outcomes):
+            raise SystemExit(f"No trial had a measurement ({outcomes[0].status}). {outcomes[0].message}")
         if unmeasured := [outcome.status for outcome in outcomes if not outcome.measurement]:
             print(f"{len(unmeasured)} of {count} trials had no measurement: {set(unmeasured)}")
         return [outcome.measurement for outcome in outcomes if outcome.measurement]
