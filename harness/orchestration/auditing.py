@@ -1,10 +1,11 @@
 """Runs an audit's jobs: one fresh worker draws the values, and another audits each leader on them."""
 
 import contextlib
+import secrets
 import shutil
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -35,7 +36,7 @@ class AuditOne(Protocol):
 
 @dataclass(frozen=True)
 class Auditor:
-    """Audits leaders of one locked task, all on the same new values."""
+    """Audits leaders of one locked task, all on the same new values at first."""
 
     devices: DeviceQueue
     lock: LockedTask
@@ -43,7 +44,7 @@ class Auditor:
     folder: Path
     drawn: Drawn
     nvcc_baseline: Future[NvccBaseline]
-    builder: Builder | None = None
+    builder: Builder
 
     def audit(self, leader: Artifact, follows_a_fault: bool = False) -> Audit:
         """Check and measure one leader, and time it beside the vendor call and nvcc's build, where they exist."""
@@ -67,9 +68,24 @@ class Auditor:
 
     def _judge(self, job: AuditLeader) -> Audit:
         audit = self._run_checks(job)
+        # With a measurement, `first_sight` can have failed only on its times.
+        if audit.measurement and (fault := audit.fault) and fault.name == "first_sight":
+            audit = self._on_another_draw(job, fault)
         if audit.measurement is None:
             return audit
         return compare_with_nvcc(self.devices, self.context, self.nvcc_baseline.result(), job.leader, audit)
+
+    def _on_another_draw(self, job: AuditLeader, slow: Check) -> Audit:
+        """Repeat the whole audit of a leader that was right, but `slow` at first sight.
+
+        That rests on a few launches, which noise can delay. Timing them again takes values that it has never met.
+        """
+        folder = self.folder / f"again-{secrets.token_hex(8)}"
+        with _drawing(self.devices, _draw_job(self.builder, self.context, folder)) as drawn:
+            audit = self._run_checks(replace(job, folder=folder, drawn=drawn))
+        (again,) = (check for check in audit.checks if check.name == slow.name)
+        detail = f"{again.detail} On an earlier draw: {slow.detail}".lstrip()
+        return Audit.of([*audit.checks, again.model_copy(update={"detail": detail})], audit.measurement)
 
     def _run_checks(self, job: AuditLeader) -> Audit:
         # The baseline has just completed these cases, so a second death is the leader's doing.
@@ -99,14 +115,24 @@ def open_audit(builder: Builder, lock: LockedTask, name: str) -> Iterator[Audito
     """Draw new values into the store's folder `audits/NAME`, and remove them afterwards."""
     context, folder = builder.eval_context(lock), builder.store / "audits" / name
     start_audit_workers(builder.devices, lock, context)
-    job = DrawForAudit(context, builder.reference(context.task), folder)  # Else it would queue behind nvcc.
-    shutil.rmtree(folder, ignore_errors=True)
+    job = _draw_job(builder, context, folder)  # Else it would queue behind nvcc.
     # nvcc works while the values are drawn and the leader is checked. Only a measured leader waits for it.
     background = ThreadPoolExecutor(1)
     nvcc_baseline = background.submit(build_nvcc_baseline, builder, context)
     background.shutdown(wait=False)
-    try:
-        drawn = builder.devices.call_fresh(job, Drawn)
+    with _drawing(builder.devices, job) as drawn:
         yield Auditor(builder.devices, lock, context, folder, drawn, nvcc_baseline, builder)
+
+
+def _draw_job(builder: Builder, context: EvalContext, folder: Path) -> DrawForAudit:
+    return DrawForAudit(context, builder.reference(context.task), folder)
+
+
+@contextlib.contextmanager
+def _drawing(devices: DeviceQueue, job: DrawForAudit) -> Iterator[Drawn]:
+    """Draw the job's values into its folder, and remove them afterwards."""
+    shutil.rmtree(job.folder, ignore_errors=True)
+    try:
+        yield devices.call_fresh(job, Drawn)
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(job.folder, ignore_errors=True)
